@@ -1,0 +1,19 @@
+const CAUSES = new Map([
+  ["ENOENT", "no such file or directory"],
+  ["EISDIR", "is a directory, not a file"],
+  ["EACCES", "permission denied"],
+  ["ENOSPC", "no space left on the device"],
+]);
+
+/** Restates a failure to read or write as "name: cause". Node leaves the name out of some of its own messages. */
+export function fileError(name: string, cause: unknown): Error {
+  const { code, message } = cause as NodeJS.ErrnoException;
+  return new Error(`${name}: ${CAUSES.get(code ?? "") ?? message}`, { cause });
+}
+
+/** Throws unless `value` is an integer, and `least` or more when that is given. `name` opens the message. */
+export function checkInteger(name: string, value: number, least?: number): void {
+  if (Number.isSafeInteger(value) && (least === undefined || value >= least)) return;
+  const bound = least === undefined ? "" : ` of at least ${least}`;
+  throw new RangeError(`${name} must be an integer${bound}, not ${value}`);
+}

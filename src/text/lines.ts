@@ -1,0 +1,105 @@
+import { createReadStream } from "node:fs";
+import { TextDecoder } from "node:util";
+import { fileError } from "./errors.js";
+
+/** How bytes become text. */
+export interface ReadOptions {
+  /** Any label that `TextDecoder` knows, such as "windows-1252" or "utf-16le". The default is "utf-8". */
+  encoding?: string;
+}
+
+const LF = 0x0a;
+
+/** Reads a text file as lines, by the rules of `streamLines`. */
+export async function readLines(path: string, options: ReadOptions = {}): Promise<string[]> {
+  const groups: string[][] = [];
+  for await (const lines of streamLines(fileChunks(path), path, options)) groups.push(lines);
+  return groups.flat();
+}
+
+/**
+ * Yields the lines that each chunk completes, as soon as it arrives. Only LF ends a line. Lines come in NFC, without
+ * their LF or CRLF and without a leading byte-order mark. `name` stands for the input in errors.
+ */
+export async function* streamLines(
+  chunks: AsyncIterable<Uint8Array>,
+  name: string,
+  { encoding = "utf-8" }: ReadOptions = {},
+): AsyncGenerator<string[]> {
+  const decoder = new LineDecoder(name, encoding);
+  for await (const chunk of chunks) {
+    const lines = decoder.write(chunk);
+    if (lines.length > 0) yield lines;
+  }
+  const last = decoder.end();
+  if (last.length > 0) yield last;
+}
+
+async function* fileChunks(path: string): AsyncGenerator<Uint8Array> {
+  try {
+    yield* createReadStream(path);
+  } catch (error) {
+    throw fileError(path, error);
+  }
+}
+
+class LineDecoder {
+  readonly #name: string;
+  readonly #decoder: TextDecoder;
+  #lineNumber = 1;
+  #unfinished = "";
+
+  constructor(name: string, encoding: string) {
+    this.#name = name;
+    try {
+      this.#decoder = new TextDecoder(encoding, { fatal: true });
+    } catch (cause) {
+      throw new Error(`${name}: unknown encoding "${encoding}"; try utf-8, utf-16le or windows-1252`, { cause });
+    }
+  }
+
+  write(chunk: Uint8Array): string[] {
+    const lines: string[] = [];
+    // The decoder does not say where it failed, so it is fed a line's worth of bytes at a time.
+    for (let start = 0; start < chunk.length; ) {
+      const end = chunk.indexOf(LF, start) + 1 || chunk.length;
+      for (const [index, part] of this.#decode(chunk.subarray(start, end)).split("\n").entries()) {
+        if (index > 0) lines.push(this.#finishLine());
+        this.#append(part);
+      }
+      start = end;
+    }
+    return lines;
+  }
+
+  end(): string[] {
+    this.#append(this.#decode());
+    return this.#unfinished === "" ? [] : [this.#finishLine()];
+  }
+
+  /** With no bytes, checks that the input did not stop inside a character. */
+  #decode(bytes?: Uint8Array): string {
+    try {
+      // Without `stream`, Node 20 reads windows-1252 as Latin-1, which turns € and curly quotes into control codes.
+      return this.#decoder.decode(bytes, { stream: bytes !== undefined });
+    } catch {
+      throw this.#error(`is not valid ${this.#decoder.encoding.toUpperCase()}`);
+    }
+  }
+
+  #append(text: string): void {
+    if (text.includes("\0")) throw this.#error("holds a NUL character, so this is UTF-16 or a binary file");
+    this.#unfinished += text;
+  }
+
+  #finishLine(): string {
+    const line = this.#unfinished.endsWith("\r") ? this.#unfinished.slice(0, -1) : this.#unfinished;
+    this.#unfinished = "";
+    this.#lineNumber++;
+    return line.normalize("NFC");
+  }
+
+  #error(problem: string): Error {
+    return new Error(`${this.#name}: line ${this.#lineNumber} ${problem}; --encoding names another encoding`);
+  }
+}
