@@ -54,7 +54,7 @@ const MODEL_SETTINGS = {
   type: "BPE",
   dropout: null,
   unk_token: null,
-  continuing_subword_suffix: null,
+  continuing_subword_prefix: null,
   end_of_word_suffix: null,
   fuse_unk: false,
   byte_fallback: true,
