@@ -1,0 +1,72 @@
+import { deepEqual, rejects } from "node:assert/strict";
+import { join } from "node:path";
+import { test } from "uvu";
+import { readLines, streamLines } from "../../src/text/lines.js";
+import { scratch, writeScratch } from "./helpers.js";
+
+function read(content: string | Uint8Array, encoding?: string): Promise<string[]> {
+  return readLines(writeScratch("input.txt", content), { encoding });
+}
+
+test("CRLF, a byte-order mark, no final newline and decomposed accents read as a clean file", async () => {
+  for (const text of ["café\n\nb\n", "café\r\n\r\nb\r\n", "\ufeffcafé\n\nb\n", "café\n\nb", "cafe\u0301\n\nb\n"]) {
+    deepEqual(await read(text), ["café", "", "b"]);
+  }
+});
+
+test("an empty file has no lines, and blank lines at the end are kept", async () => {
+  deepEqual(await read(""), []);
+  deepEqual(await read("\ufeff"), []);
+  deepEqual(await read("a\n\n\n"), ["a", "", ""]);
+});
+
+test("only LF ends a line", async () => {
+  const line = "a\rb\vc\fd\u0085e\u2028f\u2029g\x1ch";
+  deepEqual(await read(`${line}\n`), [line]);
+});
+
+test("a chunk may end anywhere, inside a character or a CRLF too", async () => {
+  // In UTF-16, U+010A holds the byte of an LF.
+  const text = "\ufeffe\u0301😀\r\n\ufeff\u010a\nend";
+  for (const encoding of ["utf-8", "utf-16le"] as const) {
+    async function* byteByByte(): AsyncGenerator<Uint8Array> {
+      for (const byte of Buffer.from(text, encoding)) yield Uint8Array.of(byte);
+    }
+    const lines: string[] = [];
+    for await (const group of streamLines(byteByByte(), "input", { encoding })) lines.push(...group);
+    deepEqual(lines, ["é😀", "\ufeff\u010a", "end"]);
+  }
+});
+
+test("complete lines are yielded before the next chunk is asked for", async () => {
+  const events: unknown[] = [];
+  async function* typing(): AsyncGenerator<Uint8Array> {
+    for (const text of ["a\nb\nc", "c", "\n"]) {
+      events.push(text);
+      yield Buffer.from(text);
+    }
+  }
+  for await (const lines of streamLines(typing(), "input")) events.push(lines);
+  deepEqual(events, ["a\nb\nc", ["a", "b"], "c", "\n", ["cc"]]);
+});
+
+test("windows-1252 has the euro sign and curly quotes where Latin-1 has control codes", async () => {
+  deepEqual(await read(Uint8Array.of(0x93, 0x80, 0xe4, 0x9f, 0x94), "windows-1252"), ["“€äŸ”"]);
+});
+
+test("bytes that are not UTF-8 are refused with the file, the line and the remedy", async () => {
+  await rejects(read(Buffer.from("ok\nKäse\n", "latin1")), /input\.txt: line 2 is not valid UTF-8; --encoding/);
+  await rejects(read(Buffer.from("a€").subarray(0, -1)), /input\.txt: line 1 is not valid UTF-8/);
+});
+
+test("UTF-16 read as UTF-8 is caught by its NUL characters", async () => {
+  await rejects(read(Buffer.from("plain\n", "utf16le")), /input\.txt: line 1 holds a NUL.*UTF-16 or a binary file/);
+});
+
+test("a missing file, a directory and an unknown encoding are named", async () => {
+  await rejects(readLines(join(scratch, "absent")), /absent: no such file/);
+  await rejects(readLines(scratch), /heed-text-\w+: is a directory/);
+  await rejects(readLines(join(scratch, "absent"), { encoding: "utf-9" }), /absent: unknown encoding "utf-9"/);
+});
+
+test.run();
