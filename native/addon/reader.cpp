@@ -1,0 +1,89 @@
+#include "addon/reader.h"
+
+#include <stdexcept>
+
+namespace heed {
+namespace {
+
+// Keeps every product of an element count with a task or tile count far inside 64 bits.
+constexpr double kMaxElements = 0x1p48;
+
+bool agrees(Index& noted, Index value) {
+  if (noted == 0) noted = value + 1;
+  return noted == value + 1;
+}
+
+}  // namespace
+
+void require(bool condition, const char* what) {
+  if (!condition) throw std::invalid_argument(what);
+}
+
+Index whole_number(double value, Index low, Index high) {
+  require(value >= double(low) && value <= double(high) && value == double(Index(value)), "a number is out of range");
+  return Index(value);
+}
+
+double Reader::number() {
+  require(next_ < end_, "too few arguments");
+  return *next_++;
+}
+
+View Reader::optional(std::string_view axes, Types types) {
+  View view;
+  const double handle = number();
+  if (handle == 0) return view;
+  const Buffers::Buffer& buffer = buffers_.find(handle);
+  view.dtype = choice<DType>();
+  const Index offset = whole();
+  view.rank = int(whole_number(number(), 0, kMaxRank));
+  double last = double(offset), elements = 1;
+  for (int axis = 0; axis < view.rank; ++axis) elements *= double(most(1, view.shape[axis] = whole()));
+  for (int axis = 0; axis < view.rank; ++axis) {
+    view.strides[axis] = whole();
+    last += double(most(0, view.shape[axis] - 1)) * double(view.strides[axis]);
+  }
+  require(elements <= kMaxElements && last <= kMaxElements, "a view is too large");
+  const bool empty = view.count() == 0;
+  require(empty || (last + 1) * double(size_of(view.dtype)) <= double(buffer.bytes), "a view overruns its buffer");
+  view.data = static_cast<char*>(buffer.block.data) + (empty ? 0 : offset * size_of(view.dtype));
+  check_type(view.dtype, types);
+  check_axes(view, axes);
+  return view;
+}
+
+View Reader::view(std::string_view axes, Types types) {
+  const View view = optional(axes, types);
+  require(bool(view), "an operand is missing");
+  return view;
+}
+
+void Reader::check_type(DType dtype, Types types) {
+  const bool allowed = types == Types::Any     ? true
+                       : dtype == DType::Int32 ? types == Types::Int32 || types == Types::Number
+                       : dtype == DType::Bool  ? types == Types::Mask
+                                               : types != Types::Int32 && agrees(precision_, dtype == DType::Float64);
+  require(allowed, "an operand has the wrong type");
+}
+
+void Reader::check_axes(View& view, std::string_view axes) {
+  int axis = 0;
+  if (axes[0] == '*') {
+    axes.remove_prefix(1);
+    const int leading = view.rank - int(axes.size());
+    require(leading >= 0 && agrees(leading_rank_, leading), "ranks differ");
+    for (; axis < leading; ++axis) require(agrees(leading_[axis], view.shape[axis]), "extents differ");
+  }
+  require(view.rank - axis == int(axes.size()), "an operand has the wrong rank");
+  for (const char name : axes) {
+    const Index extent = view.shape[axis];
+    require(name <= '9' ? extent == name - '0' : agrees(letters_[(name | 32) - 'a'], extent), "extents differ");
+    if (name >= 'A' && name <= 'Z') {
+      require(view.strides[axis] == 1 || extent == 1 || view.count() == 0, "an axis is not contiguous");
+      view.strides[axis] = 1;
+    }
+    ++axis;
+  }
+}
+
+}  // namespace heed

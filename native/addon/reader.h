@@ -1,0 +1,59 @@
+// Reads a kernel's arguments from the numbers that JavaScript wrote, and trusts none of them.
+//
+// TypeScript has already told the user what was wrong with a call. These checks keep a fault in that layer, or a call
+// that goes round it, from touching memory out of bounds.
+#pragma once
+
+#include <string_view>
+
+#include "addon/buffers.h"
+
+namespace heed {
+
+// Throws std::invalid_argument unless the condition holds.
+void require(bool condition, const char* what);
+
+// `value` as a whole number in [low, high].
+Index whole_number(double value, Index low = 0, Index high = Index(1) << 53);
+
+// Which element types an operand may have.
+enum class Types {
+  Any,
+  Real,    // floating, and float64 only if the kernel's other Real operands are
+  Number,  // Real, or int32
+  Mask,    // Real, or bool
+  Int32,
+};
+
+class Reader {
+ public:
+  Reader(const double* numbers, size_t count, const Buffers& buffers)
+      : next_(numbers), end_(numbers + count), buffers_(buffers) {}
+
+  double number();
+  Index whole() { return whole_number(number()); }
+  bool flag() { return number() != 0; }
+  template <class Enum>
+  Enum choice() {
+    return Enum(whole_number(number(), 0, Index(Enum::Count) - 1));
+  }
+
+  // A view that lies inside its buffer, written as (handle, dtype, offset, rank, shape…, strides…), or as 0 if absent.
+  // `axes` has a letter for each axis. A letter must stand for the same extent wherever it appears in a call, and a
+  // capital asks for stride 1. A digit is an extent, and a leading * stands for any number of axes.
+  View optional(std::string_view axes, Types types = Types::Real);
+  View view(std::string_view axes, Types types = Types::Real);
+
+  void finish() const { require(next_ == end_, "too many arguments"); }
+
+ private:
+  void check_type(DType dtype, Types types);
+  void check_axes(View& view, std::string_view axes);
+
+  const double *next_, *end_;
+  const Buffers& buffers_;
+  // Each of these is one more than what it notes, and 0 until that is first seen.
+  Index letters_[26] = {}, leading_[kMaxRank] = {}, leading_rank_ = 0, precision_ = 0;
+};
+
+}  // namespace heed

@@ -1,0 +1,132 @@
+// Arguments come in the order of the fields in core/kernels.h: a braced list is evaluated from left to right.
+#include "addon/signatures.h"
+
+namespace heed {
+namespace {
+
+Stream stream(Reader& r) { return {uint64_t(r.whole()), uint64_t(r.whole())}; }
+
+DropoutMask dropout_mask(Reader& r) {
+  const DropoutMask mask{r.number(), stream(r)};
+  require(mask.probability >= 0 && mask.probability <= 1, "a probability is out of range");
+  return mask;
+}
+
+Kernel map(Reader& r) {
+  return Map{r.choice<Function>(),
+             r.view("*", Types::Any),
+             {r.optional("*", Types::Any), r.optional("*", Types::Any), r.optional("*", Types::Any)},
+             {r.number(), r.number(), r.number()}};
+}
+
+Kernel reduce(Reader& r) {
+  const Reduce k{r.choice<Reduce::Kind>(), r.view("oI", Types::Number), r.view("orI", Types::Number)};
+  require((k.y.dtype == DType::Int32) == (k.x.dtype == DType::Int32), "types differ");
+  return k;
+}
+
+Kernel gemm(Reader& r) {
+  return Gemm{r.view("*mN"), r.view("*mk"), r.view("*kn"), r.optional("N"), r.choice<Function>(), r.flag()};
+}
+
+Kernel softmax(Reader& r) { return Softmax{r.view("rN"), r.view("rN"), r.flag()}; }
+
+Kernel softmax_backward(Reader& r) { return SoftmaxBackward{r.view("rN"), r.view("rN"), r.view("rN"), r.flag()}; }
+
+Kernel layer_norm(Reader& r) {
+  return LayerNorm{r.view("rN"), r.view("r2"), r.view("rN"), r.optional("N"), r.optional("N"), r.number()};
+}
+
+Kernel layer_norm_backward(Reader& r) {
+  return LayerNormBackward{r.view("rN"), r.optional("N"), r.optional("N"), r.view("rN"),
+                           r.view("rN"), r.view("r2"),    r.optional("N")};
+}
+
+Kernel cross_entropy(Reader& r) {
+  return CrossEntropy{r.optional("r"),
+                      r.optional("rN"),
+                      r.view("rN"),
+                      r.view("r", Types::Int32),
+                      r.optional("r"),
+                      r.number(),
+                      whole_number(r.number(), INT32_MIN, INT32_MAX)};
+}
+
+Kernel dropout(Reader& r) { return Dropout{r.view("rN"), r.view("rN"), r.optional("rN"), dropout_mask(r)}; }
+
+Kernel random(Reader& r) { return Random{r.view("N"), stream(r), r.flag()}; }
+
+Kernel gather(Reader& r) {
+  const Gather k{r.view("oji", Types::Any), r.view("oni", Types::Any), r.view("oji", Types::Int32)};
+  require(k.y.dtype == k.x.dtype, "types differ");
+  return k;
+}
+
+Kernel scatter_add(Reader& r) { return ScatterAdd{r.view("oni"), r.view("oji"), r.view("oji", Types::Int32)}; }
+
+Kernel top_k(Reader& r) {
+  const TopK k{r.view("rK", Types::Int32), r.view("rN", Types::Number)};
+  require(k.indices.shape[1] <= k.x.shape[1] && k.x.shape[1] <= INT32_MAX, "k or the row is too long");
+  return k;
+}
+
+Attention attention_arguments(Reader& r) {
+  const Attention k{r.view("bhiE"),
+                    r.view("bhi2"),
+                    r.view("bhid"),
+                    r.view("bgjd"),
+                    r.view("bgje"),
+                    r.optional("bhij", Types::Mask),
+                    r.optional("b", Types::Int32),
+                    r.optional("s", Types::Int32),
+                    r.optional("s", Types::Int32),
+                    whole_number(r.number(), 0, INT32_MAX),
+                    whole_number(r.number(), 0, INT32_MAX),
+                    r.number(),
+                    r.flag(),
+                    dropout_mask(r)};
+  require(k.k.shape[1] > 0 ? k.q.shape[1] % k.k.shape[1] == 0 : k.q.shape[1] == 0, "heads do not divide");
+  if (k.query_offsets || k.key_offsets) {
+    require(k.query_offsets && k.key_offsets && k.query_offsets.shape[0] > 0, "offsets are missing");
+    require(k.q.shape[0] == 1 && !k.mask && !k.key_lengths, "packed input has no batch, mask or lengths");
+  }
+  return k;
+}
+
+Kernel attention(Reader& r) { return attention_arguments(r); }
+
+Kernel attention_backward(Reader& r) {
+  return AttentionBackward{r.view("bhiD"),     r.view("bgjD"), r.view("bgjE"),
+                           r.optional("bhij"), r.view("bhie"), attention_arguments(r)};
+}
+
+Kernel adam(Reader& r) {
+  return Adam{r.view("N"), r.view("N"), r.view("N"), r.view("N"), r.number(), r.number(),
+              r.number(),  r.number(),  r.number(),  r.number(),  r.number()};
+}
+
+}  // namespace
+
+const std::vector<Signature>& signatures() {
+  static const std::vector<Signature> list = {
+      {"map", map},
+      {"reduce", reduce},
+      {"gemm", gemm},
+      {"softmax", softmax},
+      {"softmaxBackward", softmax_backward},
+      {"layerNorm", layer_norm},
+      {"layerNormBackward", layer_norm_backward},
+      {"crossEntropy", cross_entropy},
+      {"dropout", dropout},
+      {"random", random},
+      {"gather", gather},
+      {"scatterAdd", scatter_add},
+      {"topk", top_k},
+      {"attention", attention},
+      {"attentionBackward", attention_backward},
+      {"adam", adam},
+  };
+  return list;
+}
+
+}  // namespace heed

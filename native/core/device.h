@@ -1,0 +1,21 @@
+// What the addon asks of a device. Work may be queued: only `download` and `synchronize` have to wait for it.
+#pragma once
+
+#include <cstddef>
+
+#include "core/kernels.h"
+#include "core/memory_pool.h"
+
+namespace heed {
+
+class Device {
+ public:
+  virtual ~Device() = default;
+  virtual MemoryPool& memory() = 0;
+  virtual void upload(void* destination, const void* host, size_t bytes) = 0;
+  virtual void download(void* host, const void* source, size_t bytes) = 0;
+  virtual void launch(const Kernel& kernel) = 0;
+  virtual void synchronize() = 0;
+};
+
+}  // namespace heed

@@ -1,0 +1,127 @@
+// The kernel interface: one plain struct for each thing that a device can be asked to compute.
+//
+// Outputs come first. Shapes are given in brackets, where a capital marks an axis of stride 1. The addon has checked
+// every extent and type before a device sees them; only the values inside index tensors are left for it to check.
+// The floating operands of a kernel are all float64, or any mix of float32 and bfloat16, which is computed in float32.
+#pragma once
+
+#include <variant>
+
+#include "core/functions.h"
+#include "core/philox.h"
+#include "core/view.h"
+
+namespace heed {
+
+// y = function(a, b, c), with all views of one shape and of any type. An absent input stands for its constant.
+struct Map {
+  Function function;
+  View y, inputs[3];
+  double constants[3];
+};
+
+// y[o, I] = the sum, maximum or minimum over r of x[o, r, I]. Floating or int32.
+struct Reduce {
+  enum class Kind { Sum, Max, Min, Count } kind;
+  View y, x;
+};
+
+// c[…, m, N] = activation(a[…, m, k] · b[…, k, n] + bias[N]), with the old c added in if `accumulate` and never
+// read otherwise. Transposition and broadcasting are in the strides.
+struct Gemm {
+  View c, a, b, bias;
+  Function activation;
+  bool accumulate;
+};
+
+// y[r, N] = softmax(x[r, N]), or its logarithm.
+struct Softmax {
+  View y, x;
+  bool log;
+};
+
+struct SoftmaxBackward {
+  View dx, dy, y;
+  bool log;
+};
+
+// y[r, N] = (x − mean) / deviation · weight[N] + bias[N]. `statistics`[r, 2] is the device's note to its backward.
+struct LayerNorm {
+  View y, statistics, x, weight, bias;
+  double epsilon;
+};
+
+struct LayerNormBackward {
+  View dx, dweight, dbias, dy, x, statistics, weight;
+};
+
+// losses[r] for logits[r, N] and targets[r], and, if asked for, dlogits = dlosses[r] · ∂loss/∂logits, which may
+// overwrite the logits. Ignored rows give zeros.
+struct CrossEntropy {
+  View losses, dlogits, logits, targets, dlosses;
+  double smoothing;
+  Index ignored;
+};
+
+// y[r, N] = dropout(x) + residual. It is its own backward.
+struct Dropout {
+  View y, x, residual;
+  DropoutMask mask;
+};
+
+// y[N] is uniform in [0, 1), or standard normal.
+struct Random {
+  View y;
+  Stream stream;
+  bool normal;
+};
+
+// y[o, j, i] = x[o, index[o, j, i], i], for any type.
+struct Gather {
+  View y, x, index;
+};
+
+// y[o, index[o, j, i], i] += x[o, j, i]: the backward of Gather.
+struct ScatterAdd {
+  View y, x, index;
+};
+
+// indices[r, K] of the k largest of x[r, N], largest first. NaN beats every number, and the earlier of equals wins.
+struct TopK {
+  View indices, x;
+};
+
+// y[b, h, i, E] = dropout(softmax(scale · q[b, h, i, d] · k[b, g, j, d]ᵀ + mask[b, h, i, j])) · v[b, g, j, e].
+// Each of the g key heads serves h / g query heads. A bool mask is true where a query may attend.
+// `statistics`[b, h, i, 2] holds each row's maximum and the reciprocal of its sum.
+// With offsets, b is 1 and axes i and j hold sentences end to end; rows outside every sentence give zeros.
+struct Attention {
+  View y, statistics, q, k, v, mask, key_lengths, query_offsets, key_offsets;
+  Index max_queries, max_keys;  // of one sentence
+  double scale;
+  bool causal;
+  DropoutMask dropout;  // over [sentences, h, max_queries, keys]
+};
+
+// Overwrites dq, dk and dv, whose last axes have stride 1, and adds to dmask, which may be broadcast.
+struct AttentionBackward {
+  View dq, dk, dv, dmask, dy;
+  Attention forward;
+};
+
+// One step on [N] elements. The gradient first gains `l2` · parameter, and the parameter is multiplied by `decay`.
+struct Adam {
+  View parameter, mean, square, gradient;
+  double rate, beta1, beta2, epsilon, l2, decay, step;
+};
+
+using Kernel = std::variant<Map, Reduce, Gemm, Softmax, SoftmaxBackward, LayerNorm, LayerNormBackward, CrossEntropy,
+                            Dropout, Random, Gather, ScatterAdd, TopK, Attention, AttentionBackward, Adam>;
+
+// Thrown for a bad value inside an index tensor. TypeScript words the message.
+struct Fault {
+  const char* kind;  // "index", "target", "keyLength", "offset" or "sentenceLength"
+  Index value, limit;
+};
+
+}  // namespace heed

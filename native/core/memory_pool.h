@@ -1,0 +1,46 @@
+// Keeps freed blocks for reuse, so that a training step asks the system for nothing and touches no fresh page.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace heed {
+
+struct Block {
+  void* data = nullptr;
+  size_t bytes = 0;  // at least what was asked for
+};
+
+// Not thread-safe: each JavaScript thread and each worker has its own.
+class MemoryPool {
+ public:
+  using Reserve = void* (*)(size_t bytes);  // null on failure
+  using Return = void (*)(Block block);
+
+  MemoryPool(Reserve reserve, Return give_back) : reserve_(reserve), give_back_(give_back) {}
+  MemoryPool(const MemoryPool&) = delete;
+  ~MemoryPool() { trim(0); }
+
+  // A cached block that fits, or one with no data.
+  Block reuse(size_t bytes);
+  // The same, but grows the pool if it must. Throws std::bad_alloc.
+  Block allocate(size_t bytes);
+  void release(Block block);
+  size_t cached_bytes() const { return cached_; }
+
+ private:
+  // Four sizes between one power of two and the next, so that batches of nearly one size share their blocks.
+  static constexpr int kClasses = 4 * 48;
+  static constexpr size_t size_of_class(int c) { return size_t(4 + c % 4) << (4 + c / 4); }
+  static int class_of(size_t bytes);
+
+  // Gives cached blocks back to the system, largest first, until at most `keep` bytes are left.
+  void trim(size_t keep);
+
+  Reserve reserve_;
+  Return give_back_;
+  std::vector<void*> free_[kClasses];
+  size_t cached_ = 0, lent_ = 0, most_lent_ = 0;
+};
+
+}  // namespace heed

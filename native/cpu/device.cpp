@@ -1,0 +1,72 @@
+#include "cpu/device.h"
+
+#include <cstring>
+#include <stdexcept>
+
+#include "cpu/host.h"
+
+namespace heed::cpu {
+
+// kernels/ is compiled once for each of these namespaces.
+namespace baseline {
+void launch(const Kernel&);
+}
+namespace avx2 {
+void launch(const Kernel&);
+}
+namespace avx512 {
+void launch(const Kernel&);
+}
+
+namespace {
+
+struct Build {
+  const char* name;
+  void (*launch)(const Kernel&);
+};
+
+std::vector<Build> usable_builds() {
+  std::vector<Build> builds;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512vl")) {
+      builds.push_back({"avx512", avx512::launch});
+    }
+    builds.push_back({"avx2", avx2::launch});
+  }
+#endif
+  builds.push_back({"baseline", baseline::launch});
+  return builds;
+}
+
+class Cpu final : public Device {
+ public:
+  explicit Cpu(Build build) : build_(build) {}
+  MemoryPool& memory() override { return memory_; }
+  void upload(void* destination, const void* host, size_t bytes) override { std::memcpy(destination, host, bytes); }
+  void download(void* host, const void* source, size_t bytes) override { std::memcpy(host, source, bytes); }
+  void launch(const Kernel& kernel) override { build_.launch(kernel); }
+  void synchronize() override {}
+
+ private:
+  Build build_;
+  MemoryPool memory_{reserve_host_memory, return_host_memory};
+};
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Build& build : usable_builds()) names.push_back(build.name);
+  return names;
+}
+
+std::unique_ptr<Device> open_device(const std::string& instruction_set) {
+  for (const Build& build : usable_builds()) {
+    if (instruction_set == build.name) return std::make_unique<Cpu>(build);
+  }
+  throw std::invalid_argument("no such instruction set");
+}
+
+}  // namespace heed::cpu

@@ -1,0 +1,56 @@
+#include "cpu/host.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace heed::cpu {
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+
+MemoryPool& workspace_pool() {
+  thread_local MemoryPool pool(reserve_host_memory, return_host_memory);
+  return pool;
+}
+
+}  // namespace
+
+void* reserve_host_memory(size_t bytes) {
+  void* data = nullptr;
+  if (posix_memalign(&data, bytes >= kHugePage ? kHugePage : 64, bytes) != 0) return nullptr;
+#ifdef MADV_HUGEPAGE
+  // A product walks down columns, which with small pages misses the TLB on every row.
+  if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+  return data;
+}
+
+void return_host_memory(Block block) { std::free(block.data); }
+
+Workspace::Workspace(Index bytes) : block_(workspace_pool().allocate(bytes)) {}
+Workspace::~Workspace() { workspace_pool().release(block_); }
+
+#if defined(__x86_64__)
+FlushSubnormals::FlushSubnormals() : saved_(_mm_getcsr()) { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON); }
+FlushSubnormals::~FlushSubnormals() { _mm_setcsr(saved_); }
+#else
+FlushSubnormals::FlushSubnormals() {}
+FlushSubnormals::~FlushSubnormals() {}
+#endif
+
+Index l2_bytes() {
+  constexpr Index kUsual = 512 << 10;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const Index reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (reported > 0) return most(256 << 10, least(reported, 2 << 20));
+#endif
+  return kUsual;
+}
+
+}  // namespace heed::cpu

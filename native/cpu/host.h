@@ -1,0 +1,39 @@
+// What the CPU kernels need from the machine, apart from threads.
+#pragma once
+
+#include "core/memory_pool.h"
+#include "core/portable.h"
+
+namespace heed::cpu {
+
+// The system's memory, aligned for any vector, for a MemoryPool to draw on.
+void* reserve_host_memory(size_t bytes);
+void return_host_memory(Block block);
+
+// Uninitialised working memory for the length of a block of code, from a pool of the calling thread's own.
+class Workspace {
+ public:
+  explicit Workspace(Index bytes);
+  Workspace(const Workspace&) = delete;
+  ~Workspace();
+  HEED_INLINE void* data() const { return block_.data; }
+
+ private:
+  Block block_;
+};
+
+// While it lives, this thread rounds subnormal results to zero. Tiny probabilities and decayed moments produce them in
+// bulk, and some processors take a hundred cycles over each.
+class FlushSubnormals {
+ public:
+  FlushSubnormals();
+  ~FlushSubnormals();
+
+ private:
+  [[maybe_unused]] unsigned saved_ = 0;
+};
+
+// The size of one core's level-2 cache.
+Index l2_bytes();
+
+}  // namespace heed::cpu

@@ -1,0 +1,87 @@
+// What attention's forward and backward passes share: finding a head, and scoring one tile of it.
+//
+// A tile of scores is held transposed, a row for each key and a lane for each query. Softmax then runs down columns
+// with no horizontal step, and K is the left side of the product, so it is read in place whatever its strides.
+#pragma once
+
+#include "cpu/kernels/product.h"
+
+namespace heed::cpu::HEED_ISA {
+
+// Whole numbers of register tiles, of vectors and of dropout groups; two tiles of scores fit L1 or nearly.
+constexpr Index kTileQueries = 48, kTileKeys = 96;
+
+// Where one sentence lies in the operands.
+struct Sentence {
+  Index batch, first_query, queries, first_key, keys;
+  Index live_keys;  // those within its key length
+};
+
+// All the sentences of a call, from lengths and offsets that have been checked.
+class Sentences {
+ public:
+  explicit Sentences(const Attention& k);
+
+  const Index count;
+  Index longest_queries = 0, longest_keys = 0;
+  Index pairs = 0;  // of a query and a key, in all
+  const Sentence& operator[](Index s) const { return list_.get()[s]; }
+
+  // Zeroes the rows of a packed view[1, heads, tokens, Width] that belong to no sentence.
+  void clear_unused(const View& view, bool keys) const;
+
+ private:
+  const Scratch<Sentence> list_;
+  const bool packed_;
+};
+
+template <class T>
+Matrix<T> head_matrix(const View& view, Index batch, Index head, Index first_row) {
+  return {view.at<T>(batch, head, first_row), view.strides[2], view.strides[3]};
+}
+
+// `rows` rows of a matrix as the right side of a product: in place if they are whole vectors, or else copied.
+template <class T>
+Panels<T> as_panels(Matrix<T> m, Index rows, Index width, T* buffer) {
+  if (m.column_stride == 1 && width % kLanes<T> == 0) return {m.data, m.row_stride};
+  const Index stride = round_up(width, kLanes<T>);
+  pack(buffer, stride, m, rows, width);
+  return {buffer, stride};
+}
+
+// Up to kTileQueries queries of one head, to be scored against its keys a tile at a time.
+template <class T>
+class QueryTile {
+ public:
+  explicit QueryTile(const Attention& k) : k_(k), transposed_(k.q.shape[3] * kTileQueries) {}
+
+  void select(const Sentences& sentences, Index s, Index head, Index first);
+
+  // scores[key][query] for keys [first_key, first_key + count), scaled and masked.
+  void score(T* scores, Index first_key, Index count) const;
+  // The same tile of dropout's factors, 0 or its scale.
+  void dropout_factors(T* factors, Index first_key, Index count) const;
+
+  // These queries' rows of an operand shaped like q, and their keys' rows of one shaped like k.
+  Matrix<T> query_rows(const View& view) const {
+    return head_matrix<T>(view, sentence_.batch, head_, sentence_.first_query + first_);
+  }
+  Matrix<T> key_rows(const View& view) const {
+    return head_matrix<T>(view, sentence_.batch, head_ / (k_.q.shape[1] / k_.k.shape[1]), sentence_.first_key);
+  }
+
+  Index queries = 0;
+  Index lanes = 0;         // queries, rounded up to whole vectors
+  Index visible_keys = 0;  // no query here sees a key from this one on
+
+ private:
+  template <class M>
+  void apply_mask(T* scores, Index first_key, Index count) const;
+
+  const Attention& k_;
+  const Scratch<T> transposed_;
+  Sentence sentence_{};
+  Index head_ = 0, first_ = 0, dropout_row_ = 0;
+};
+
+}  // namespace heed::cpu::HEED_ISA

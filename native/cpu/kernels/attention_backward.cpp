@@ -1,0 +1,133 @@
+// The gradients of attention, with each tile of weights P computed again from the saved maximum and sum. Bound by its
+// five products.
+//
+//   dV = Pᵀ dY      dS = P ∘ (dY Vᵀ − rowsum(dY ∘ Y))      dQ = dS K · scale      dK = dSᵀ Q · scale
+//
+// A task owns a sentence's key head with all the query heads that it serves, so no two tasks add to the same row.
+#include "cpu/kernels/attention.h"
+
+namespace heed::cpu::HEED_ISA {
+namespace {
+
+template <class T>
+class Backward {
+ public:
+  explicit Backward(const AttentionBackward& k) : k_(k), f_(k.forward), tile_(f_) {}
+
+  void key_head(const Sentences& sentences, Index s, Index key_head) {
+    const Sentence& it = sentences[s];
+    const Matrix<T> dk = head_matrix<T>(k_.dk, it.batch, key_head, it.first_key);
+    const Matrix<T> dv = head_matrix<T>(k_.dv, it.batch, key_head, it.first_key);
+    for (Index j = 0; j < it.keys; ++j) clear(dk.at(j), key_width_), clear(dv.at(j), value_width_);
+    const Index group = f_.q.shape[1] / f_.k.shape[1];
+    for (Index head = key_head * group; head < (key_head + 1) * group; ++head) {
+      for (Index first = 0; first < it.queries; first += kTileQueries) {
+        tile_.select(sentences, s, head, first);
+        query_tile(dk, dv);
+      }
+    }
+  }
+
+ private:
+  void query_tile(Matrix<T> dk, Matrix<T> dv) {
+    const Index queries = tile_.queries;
+    const Matrix<T> dq = tile_.query_rows(k_.dq), dy = tile_.query_rows(k_.dy);
+    const Matrix<T> keys = tile_.key_rows(f_.k), values = tile_.key_rows(f_.v);
+    const Panels<T> dy_rows = as_panels<T>(dy, queries, value_width_, dy_rows_);
+    const Panels<T> q_rows = as_panels<T>(tile_.query_rows(f_.q), queries, key_width_, q_rows_);
+    pack(dy_transposed_.get(), kTileQueries, dy.transposed(), value_width_, queries);
+    load_row_terms(dy_rows);
+    for (Index i = 0; tile_.visible_keys == 0 && i < queries; ++i) clear(dq.at(i), key_width_);
+
+    const Matrix<T> p{weights_, kTileQueries, 1}, ds{slopes_, kTileQueries, 1};
+    for (Index first = 0; first < tile_.visible_keys; first += kTileKeys) {
+      const Index count = least(kTileKeys, tile_.visible_keys - first);
+      tile_.score(weights_, first, count);
+      multiply<T>({ds, values.from(first), {dy_transposed_, kTileQueries}, count, tile_.lanes, value_width_});
+      if (f_.dropout) tile_.dropout_factors(factors_, first, count);
+      through_softmax(count, k_.dmask ? T(1) : T(f_.scale));
+      if (k_.dmask) add_to_mask(first, count);
+      multiply<T>({dv.from(first), p, dy_rows, count, value_width_, queries, true});
+      multiply<T>({dk.from(first), ds, q_rows, count, key_width_, queries, true});
+      multiply<T>({dq, ds.transposed(), as_panels<T>(keys.from(first), count, key_width_, k_rows_), queries, key_width_,
+                   count, first > 0});
+    }
+  }
+
+  void load_row_terms(Panels<T> dy) {
+    const Matrix<T> y = tile_.query_rows(f_.y), statistics = tile_.query_rows(f_.statistics);
+    for (Index i = 0; i < tile_.queries; ++i) {
+      Vec<T> dot = T(0);
+      along<T>(value_width_, [&](auto at) { dot += at(y.at(i)) * at(dy.data + i * dy.row_stride); });
+      top_[i] = *statistics.at(i, 0), inverse_[i] = *statistics.at(i, 1), expected_[i] = sum_of(dot);
+    }
+    for (Index i = tile_.queries; i < tile_.lanes; ++i) top_[i] = inverse_[i] = expected_[i] = 0;
+  }
+
+  // Turns the scores into P after dropout, and dY Vᵀ into dS · scale.
+  void through_softmax(Index count, T scale) {
+    T *const weights = weights_, *const slopes = slopes_;
+    const T* const factors = f_.dropout ? factors_.get() : nullptr;
+    for (Index i = 0; i < tile_.lanes; i += kLanes<T>) {
+      const Vec<T> top = load(top_ + i), inverse = load(inverse_ + i), expected = load(expected_ + i);
+      for (Index at = i; at < count * kTileQueries; at += kTileQueries) {
+        const Vec<T> p = exp_negative(load(weights + at) - top) * inverse;
+        const Vec<T> kept = factors ? p * load(factors + at) : p;
+        store(weights + at, kept);
+        store(slopes + at, (kept * load(slopes + at) - p * expected) * scale);
+      }
+    }
+  }
+
+  // The mask takes dS before it is scaled.
+  void add_to_mask(Index first, Index count) {
+    const Matrix<T> dmask = tile_.query_rows(k_.dmask).from(0, first);
+    for (Index i = 0; i < tile_.queries; ++i) {
+      for (Index j = 0; j < count; ++j) {
+        T& slope = slopes_.get()[j * kTileQueries + i];
+        *dmask.at(i, j) += slope;
+        slope *= T(f_.scale);
+      }
+    }
+  }
+
+  static constexpr Index kTile = kTileKeys * kTileQueries;
+  const AttentionBackward& k_;
+  const Attention& f_;
+  QueryTile<T> tile_;
+  const Index key_width_ = f_.q.shape[3], value_width_ = f_.v.shape[3];
+  const Scratch<T> weights_{kTile}, slopes_{kTile}, factors_{kTile}, dy_transposed_{value_width_ * kTileQueries};
+  const Scratch<T> dy_rows_{kTileQueries * round_up(value_width_, kLanes<T>)};
+  const Scratch<T> q_rows_{kTileQueries * round_up(key_width_, kLanes<T>)};
+  const Scratch<T> k_rows_{kTileKeys * round_up(key_width_, kLanes<T>)};
+  alignas(64) T top_[kTileQueries], inverse_[kTileQueries], expected_[kTileQueries];
+};
+
+}  // namespace
+
+void run(const AttentionBackward& k) {
+  const Attention& f = k.forward;
+  const Sentences sentences(f);
+  sentences.clear_unused(k.dq, false);
+  sentences.clear_unused(k.dk, true);
+  sentences.clear_unused(k.dv, true);
+  const Index heads = f.k.shape[1];
+  if (sentences.count == 0 || heads == 0) return;
+  // Sentences or heads that share a learned mask go to one task too.
+  const Index sentence_span = k.dmask && k.dmask.strides[0] == 0 ? sentences.count : 1;
+  const Index head_span = k.dmask && k.dmask.strides[1] == 0 ? heads : 1, across = heads / head_span;
+  const Index cost = (sentences.pairs / sentences.count + 64) * (f.q.shape[3] + 16) / 2;
+  with_real_type(f.q, [&](auto zero) {
+    parallel_ranges(sentences.count / sentence_span * across, cost, [&](Index begin, Index end) {
+      const FlushSubnormals flush;
+      Backward<decltype(zero)> backward(k);
+      for (Index task = begin; task < end; ++task) {
+        for (Index s = 0; s < sentence_span; ++s) {
+          for (Index h = 0; h < head_span; ++h) backward.key_head(sentences, task / across + s, task % across + h);
+        }
+      }
+    });
+  });
+}
+
+}  // namespace heed::cpu::HEED_ISA

@@ -1,0 +1,90 @@
+// What every kernel file uses: its declaration, ways to share work between threads, and working memory.
+#pragma once
+
+#include "core/kernels.h"
+#include "cpu/host.h"
+#include "cpu/kernels/vec_math.h"
+#include "cpu/thread_pool.h"
+
+namespace heed::cpu::HEED_ISA {
+
+void run(const Map&);
+void run(const Reduce&);
+void run(const Gemm&);
+void run(const Softmax&);
+void run(const SoftmaxBackward&);
+void run(const LayerNorm&);
+void run(const LayerNormBackward&);
+void run(const CrossEntropy&);
+void run(const Dropout&);
+void run(const Random&);
+void run(const Gather&);
+void run(const ScatterAdd&);
+void run(const TopK&);
+void run(const Attention&);
+void run(const AttentionBackward&);
+void run(const Adam&);
+
+// y = function(a, b, c) on n contiguous elements. Null if the function is not defined for T.
+template <class T>
+using MapRow = void (*)(T* y, const T* a, const T* b, const T* c, Index n);
+template <class T>
+MapRow<T> map_row(Function function);
+
+// Calls f with a float or a double, whichever `view` holds.
+template <class F>
+HEED_INLINE void with_real_type(const View& view, F&& f) {
+  view.dtype == DType::Float64 ? f(double{}) : f(float{});
+}
+
+// The same, for kernels that take int32 too.
+template <class F>
+HEED_INLINE void with_number_type(const View& view, F&& f) {
+  view.dtype == DType::Int32 ? f(int32_t{}) : with_real_type(view, f);
+}
+
+// The least work worth handing to another thread, in element visits: a few microseconds.
+constexpr Index kGrain = 1 << 14;
+
+template <class F>
+void parallel(Index tasks, const F& f) {
+  run_tasks(
+      tasks, [](const void* context, Index task) { (*static_cast<const F*>(context))(task); }, &f);
+}
+
+// Into how many tasks to cut n items of the given cost each: several for each thread, so that they end together.
+HEED_INLINE Index task_count(Index n, Index cost) {
+  const double worthwhile = double(n) * double(cost) / kGrain;
+  const Index threads = thread_count(), tasks = least(n, threads == 1 ? 1 : 8 * threads);
+  return worthwhile < tasks ? least(n, most(1, Index(worthwhile))) : tasks;
+}
+
+// Calls f(begin, end) on ranges that cover [0, n).
+template <class F>
+void parallel_ranges(Index n, Index cost, const F& f) {
+  const Index tasks = task_count(n, cost);
+  parallel(tasks, [&](Index task) { f(n * task / tasks, n * (task + 1) / tasks); });
+}
+
+// Calls f(i) for each i in [0, n).
+template <class F>
+void parallel_each(Index n, Index cost, const F& f) {
+  parallel_ranges(n, cost, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) f(i);
+  });
+}
+
+template <class T>
+class Scratch : Workspace {
+ public:
+  explicit Scratch(Index count) : Workspace(count * sizeof(T)) {}
+  operator T*() const { return static_cast<T*>(data()); }
+  T* get() const { return *this; }
+};
+
+template <class T>
+HEED_INLINE void clear(T* row, Index n) {
+  std::memset(row, 0, n * sizeof(T));
+}
+
+}  // namespace heed::cpu::HEED_ISA

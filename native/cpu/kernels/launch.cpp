@@ -1,0 +1,69 @@
+// The entry to one instruction set's kernels. They compute in float32 and float64, so bfloat16 operands are widened on
+// the way in and rounded on the way out.
+#include "cpu/kernels/common.h"
+
+namespace heed::cpu::HEED_ISA {
+namespace {
+
+void copy(const View& to, const View& from) { run(Map{Function::copy, to, {from, {}, {}}, {}}); }
+
+// Runs `kernel` with each bfloat16 view among `operands`, which point into it, replaced by a float32 copy. The first
+// `outputs` of them are copied back.
+template <class K>
+void run_widened(K& kernel, View* const* operands, int count, int outputs) {
+  if (count == 0) return run(kernel);
+  View& wide = **operands;
+  if (!wide || wide.dtype != DType::BFloat16) return run_widened(kernel, operands + 1, count - 1, outputs - 1);
+
+  View narrow = wide;  // without the repeats of its broadcast axes
+  Index size = 1;
+  for (int axis = wide.rank - 1; axis >= 0; --axis) {
+    if (wide.strides[axis] == 0) {
+      narrow.shape[axis] = least(1, narrow.shape[axis]);
+    } else {
+      wide.strides[axis] = size;
+      size *= wide.shape[axis];
+    }
+  }
+  const Scratch<float> buffer(size);
+  wide.data = buffer, wide.dtype = DType::Float32;
+  View compact = wide;
+  std::memcpy(compact.shape, narrow.shape, sizeof compact.shape);
+  copy(compact, narrow);
+  run_widened(kernel, operands + 1, count - 1, outputs - 1);
+  if (outputs > 0) copy(narrow, compact);
+}
+
+template <class K, class... Views>
+void widen(K& kernel, int outputs, Views&... views) {
+  View* const operands[] = {&views...};
+  run_widened(kernel, operands, sizeof...(views), outputs);
+}
+
+struct Launcher {
+  void operator()(const Map& k) { run(k); }
+  void operator()(const Gather& k) { run(k); }
+  void operator()(Reduce k) { widen(k, 1, k.y, k.x); }
+  void operator()(Gemm k) { widen(k, 1, k.c, k.a, k.b, k.bias); }
+  void operator()(Softmax k) { widen(k, 1, k.y, k.x); }
+  void operator()(SoftmaxBackward k) { widen(k, 1, k.dx, k.dy, k.y); }
+  void operator()(LayerNorm k) { widen(k, 2, k.y, k.statistics, k.x, k.weight, k.bias); }
+  void operator()(LayerNormBackward k) { widen(k, 3, k.dx, k.dweight, k.dbias, k.dy, k.x, k.statistics, k.weight); }
+  void operator()(CrossEntropy k) { widen(k, 2, k.losses, k.dlogits, k.logits, k.dlosses); }
+  void operator()(Dropout k) { widen(k, 1, k.y, k.x, k.residual); }
+  void operator()(Random k) { widen(k, 1, k.y); }
+  void operator()(ScatterAdd k) { widen(k, 1, k.y, k.x); }
+  void operator()(TopK k) { widen(k, 0, k.x); }
+  void operator()(Attention k) { widen(k, 2, k.y, k.statistics, k.q, k.k, k.v, k.mask); }
+  void operator()(AttentionBackward k) {
+    Attention& f = k.forward;
+    widen(k, 4, k.dq, k.dk, k.dv, k.dmask, k.dy, f.y, f.statistics, f.q, f.k, f.v, f.mask);
+  }
+  void operator()(Adam k) { widen(k, 3, k.parameter, k.mean, k.square, k.gradient); }
+};
+
+}  // namespace
+
+void launch(const Kernel& kernel) { std::visit(Launcher{}, kernel); }
+
+}  // namespace heed::cpu::HEED_ISA

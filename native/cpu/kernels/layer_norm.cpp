@@ -1,0 +1,82 @@
+// Layer normalisation of rows, and its gradients. A row is read from memory once and then revisited in L1.
+//
+// Values are measured from the row's first element, and the variance from the mean, so that a row far from zero loses
+// no accuracy. The statistics are that relative mean and the reciprocal of the deviation.
+#include "cpu/kernels/rows.h"
+
+namespace heed::cpu::HEED_ISA {
+namespace {
+
+template <class T>
+void forward(const LayerNorm& k, Index r) {
+  const Index n = k.x.shape[1];
+  const T *x = k.x.at<T>(r), *weight = k.weight.at<T>(), *bias = k.bias.at<T>(), origin = x[0];
+  const T mean = sum_row<T>(n, [=](auto at) { return at(x) - origin; }) / n;
+  const auto centred = [=](auto at) { return at(x) - origin - mean; };
+  const T variance = sum_row<T>(n, [=](auto at) { return centred(at) * centred(at); }) / n;
+  const T inverse = T(1 / ::sqrt(variance + k.epsilon));
+  along<T>(n, [=, y = k.y.at<T>(r)](auto at) {
+    Vec<T> v = centred(at) * inverse;
+    if (weight) v *= at(weight);
+    at.set(y, bias ? v + at(bias) : v);
+  });
+  *k.statistics.at<T>(r, 0) = mean;
+  *k.statistics.at<T>(r, 1) = inverse;
+}
+
+// With x̂ the normalised row and g = dy · weight: dx = (g − mean(g) − x̂ · mean(g x̂)) / deviation.
+template <class T>
+void backward(const LayerNormBackward& k, Index r, T* dweight, T* dbias) {
+  const Index n = k.x.shape[1];
+  const T *x = k.x.at<T>(r), *dy = k.dy.at<T>(r), *weight = k.weight.at<T>(), origin = x[0];
+  const T mean = *k.statistics.at<T>(r, 0), inverse = *k.statistics.at<T>(r, 1);
+  const auto normalised = [=](auto at) { return at.pad((at(x) - origin - mean) * inverse, 0); };
+  const auto g = [=](auto at) { return weight ? at(dy) * at(weight) : at(dy); };
+  Vec<T> sum = T(0), dot = T(0);
+  along<T>(n, [&](auto at) {
+    const Vec<T> unit = normalised(at), incoming = at(dy), weighted = g(at);
+    sum += weighted;
+    dot += weighted * unit;
+    at.set(dweight, at(dweight) + incoming * unit);
+    at.set(dbias, at(dbias) + incoming);
+  });
+  const T mean_g = sum_of(sum) / n, mean_dot = sum_of(dot) / n;
+  along<T>(n, [=, dx = k.dx.at<T>(r)](auto at) { at.set(dx, (g(at) - mean_g - normalised(at) * mean_dot) * inverse); });
+}
+
+template <class T>
+void backward(const LayerNormBackward& k) {
+  // Each task sums dweight and dbias over its own rows. The order in which those sums are added up is fixed.
+  const Index rows = k.x.shape[0], n = k.x.shape[1], tasks = task_count(rows, 4 * n), stride = round_up(n, 16);
+  const Scratch<T> partial(2 * tasks * stride);
+  parallel(tasks, [&](Index task) {
+    T* const sums = partial + 2 * task * stride;
+    clear(sums, 2 * stride);
+    for (Index r = rows * task / tasks; r < rows * (task + 1) / tasks; ++r) backward(k, r, sums, sums + stride);
+  });
+  const auto total = [&](T* to, const T* from) {
+    along<T>(to ? n : 0, [&](auto at) {
+      Vec<T> sum = T(0);
+      for (Index task = 0; task < tasks; ++task) sum += at(from + 2 * task * stride);
+      at.set(to, sum);
+    });
+  };
+  total(k.dweight.at<T>(), partial);
+  total(k.dbias.at<T>(), partial + stride);
+}
+
+}  // namespace
+
+void run(const LayerNorm& k) {
+  if (k.x.shape[1] == 0) return;
+  with_real_type(k.x, [&](auto zero) {
+    parallel_each(k.x.shape[0], 3 * k.x.shape[1], [&](Index r) { forward<decltype(zero)>(k, r); });
+  });
+}
+
+void run(const LayerNormBackward& k) {
+  if (k.x.shape[1] == 0) return;
+  with_real_type(k.x, [&](auto zero) { backward<decltype(zero)>(k); });
+}
+
+}  // namespace heed::cpu::HEED_ISA

@@ -1,0 +1,133 @@
+// The register-blocked microkernel, and the copy that lays its operands out. Bound by the FMA units.
+//
+// Each step broadcasts one element from each of six rows of a, which may lie anywhere, against one row of a panel of b.
+// The six rows stay in L1 while the panels stream past from L2. Edges get smaller tiles from the same template.
+#include "cpu/kernels/product.h"
+
+namespace heed::cpu::HEED_ISA {
+namespace {
+
+// Rows [row, row + Rows) and columns [column, column + count) of c, where count needs `Vectors` vectors.
+template <class T, int Rows, int Vectors>
+HEED_INLINE void tile(const Product<T>& p, Index row, Index column, Index count) {
+  constexpr int L = kLanes<T>;
+  T* const c = p.c.data + row * p.c.row_stride + column;
+  const Index c_stride = p.c.row_stride, a_stride = p.a.row_stride, a_step = p.a.column_stride;
+  const Index b_step = p.b.row_stride;
+  const T* a = p.a.at(row);
+  const T* b = p.b.data + column / kTileColumns<T> * p.b.panel_stride;
+
+  Vec<T> sums[Rows][Vectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) {
+      sums[i][j] = p.bias ? load(p.bias + column + j * L) : Vec<T>(T(0));
+      __builtin_prefetch(c + i * c_stride + j * L, 1);
+    }
+  }
+#pragma GCC unroll 2
+  for (Index k = p.depth; k > 0; --k, a += a_step, b += b_step) {
+    Vec<T> right[Vectors];
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) right[j] = load(b + j * L);
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      const Vec<T> left = a[i * a_stride];
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) sums[i][j] += left * right[j];
+    }
+  }
+  const Index rest = count - (Vectors - 1) * L;
+  const bool accumulate = p.accumulate;
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) {
+      T* const to = c + i * c_stride + j * L;
+      if (j < Vectors - 1 || rest == L) {
+        store(to, accumulate ? sums[i][j] + load(to) : sums[i][j]);
+      } else {
+        store(to, accumulate ? sums[i][j] + load(to, rest) : sums[i][j], rest);
+      }
+    }
+  }
+}
+
+template <class T, int Rows, int Vectors = kTileVectors>
+HEED_INLINE void last_tile(const Product<T>& p, Index row, Index column, Index count) {
+  if constexpr (Vectors > 1) {
+    if (count <= (Vectors - 1) * kLanes<T>) return last_tile<T, Rows, Vectors - 1>(p, row, column, count);
+  }
+  tile<T, Rows, Vectors>(p, row, column, count);
+}
+
+template <class T, int Rows>
+void strip(const Product<T>& p, Index row) {
+  Index column = 0;
+  for (; column + kTileColumns<T> <= p.columns; column += kTileColumns<T>) {
+    tile<T, Rows, kTileVectors>(p, row, column, kTileColumns<T>);
+  }
+  if (column < p.columns) last_tile<T, Rows>(p, row, column, p.columns - column);
+}
+
+// A square of up to kLanes × kLanes, from a matrix whose columns are contiguous.
+template <class T, bool Whole>
+HEED_INLINE void transpose_square(T* to, Index stride, const T* from, Index from_stride, Index rows, Index columns) {
+  Vec<T> square[kLanes<T>];
+#pragma GCC unroll 16
+  for (int j = 0; j < kLanes<T>; ++j) {
+    square[j] = Whole ? load(from + j * from_stride) : j < columns ? load(from + j * from_stride, rows) : Vec<T>(T(0));
+  }
+  transpose(square);
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (Whole || i < rows) store(to + i * stride, square[i]);
+  }
+}
+
+}  // namespace
+
+template <class T>
+void multiply(const Product<T>& p) {
+  static constexpr void (*kStrips[kTileRows])(const Product<T>&, Index) = {strip<T, 1>, strip<T, 2>, strip<T, 3>,
+                                                                           strip<T, 4>, strip<T, 5>, strip<T, 6>};
+  for (Index row = 0, rows; row < p.rows; row += rows) {
+    // Fewer than four rows cannot hide the FMA's latency, so the last two strips share what is left.
+    const Index left = p.rows - row;
+    rows = left <= kTileRows ? left : left < kTileRows + 4 ? (left + 1) / 2 : kTileRows;
+    kStrips[rows - 1](p, row);
+  }
+}
+
+template <class T>
+void pack(T* to, Index stride, Matrix<T> from, Index rows, Index columns) {
+  constexpr Index L = kLanes<T>;
+  if (from.column_stride == 1) {
+    for (Index i = 0; i < rows; ++i) {
+      along<T>(columns, [&](auto at) { store(to + i * stride + at.index, at(from.at(i))); });
+    }
+  } else if (from.row_stride == 1) {
+    for (Index j = 0; j < columns; j += L) {
+      Index i = 0;
+      for (; j + L <= columns && i + L <= rows; i += L) {
+        transpose_square<T, true>(to + i * stride + j, stride, from.at(i, j), from.column_stride, L, L);
+      }
+      for (; i < rows; i += L) {
+        transpose_square<T, false>(to + i * stride + j, stride, from.at(i, j), from.column_stride, least(L, rows - i),
+                                   columns - j);
+      }
+    }
+  } else {
+    for (Index i = 0; i < rows; ++i) {
+      for (Index j = 0; j < round_up(columns, L); ++j) to[i * stride + j] = j < columns ? *from.at(i, j) : T(0);
+    }
+  }
+}
+
+template void multiply(const Product<float>&);
+template void multiply(const Product<double>&);
+template void pack(float*, Index, Matrix<float>, Index, Index);
+template void pack(double*, Index, Matrix<double>, Index, Index);
+
+}  // namespace heed::cpu::HEED_ISA
