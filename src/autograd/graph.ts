@@ -1,0 +1,131 @@
+// The graph: a node for each recorded op, and `defineOp`, which records them.
+import { activity } from "../native/launch.js";
+import type { DType } from "../tensor/dtype.js";
+import type { Shape } from "../tensor/layout.js";
+import { closeScope, openScope } from "../tensor/scope.js";
+import { checkTensor, Tensor } from "../tensor/tensor.js";
+import { mode } from "./mode.js";
+
+/**
+ * What an op hands back for one of its tensor arguments:
+ * - a tensor with that argument's shape, or with a shape that it was broadcast to;
+ * - nothing, for no gradient;
+ * - or a function that adds the gradient to `sum` in place and returns it, which saves a pass over memory. `sum` is
+ *   contiguous. If it is null, this is the first gradient, and the function returns a new tensor.
+ */
+export type Gradient = Tensor | null | undefined | false | ((sum: Tensor | null) => Tensor);
+
+/** What an op can ask of the graph while it computes its value. */
+export interface Context {
+  /** Whether each tensor argument, in order, wants a gradient. */
+  readonly needsGrad: readonly boolean[];
+  /** Holds `x` until backward has run, and checks then that it has not changed. Backward reads what this returns. */
+  save(x: Tensor): Tensor;
+}
+
+/** An op's value, and the function from the gradient of that value to those of its tensor arguments. */
+export interface OpResult {
+  value: Tensor;
+  backward: (gradient: Tensor) => readonly Gradient[];
+}
+
+/** Where a gradient is summed: in the node that made a tensor, or in the tensor itself if it is a leaf. */
+export type Target = Node | Tensor;
+
+export function targetOf(x: Tensor): Target | null {
+  return (x.node as Node | null) ?? (x.requiresGrad ? x : null);
+}
+
+export class Node implements Context {
+  shape: Shape = [];
+  dtype: DType = "float32";
+  /** Null once it has run and let go of what it saved. */
+  backward: OpResult["backward"] | null = null;
+  readonly saved: { tensor: Tensor; version: number }[] = [];
+  /** During backward, the sum so far. */
+  gradient: Tensor | null = null;
+  /** The tensor that this node made, and the nodes that used it. */
+  #holders = 1;
+
+  constructor(
+    readonly name: string,
+    readonly inputs: readonly (Target | null)[],
+  ) {
+    for (const input of inputs) if (input instanceof Node) input.#holders++;
+  }
+
+  get needsGrad(): boolean[] {
+    return this.inputs.map((input) => input !== null);
+  }
+
+  save(x: Tensor): Tensor {
+    checkTensor(`${this.name}: save`, x);
+    const tensor = x.hold();
+    this.saved.push({ tensor, version: tensor.storage.version });
+    return tensor;
+  }
+
+  forget(): void {
+    this.backward = null;
+    for (const { tensor } of this.saved.splice(0)) tensor.dispose();
+  }
+
+  /** Frees this node if nothing else holds it, and so on down the graph: in a loop, since a graph can be very deep. */
+  release(): void {
+    const released: Node[] = [this];
+    for (let node = released.pop(); node; node = released.pop()) {
+      if (--node.#holders > 0) continue;
+      node.forget();
+      for (const input of node.inputs) if (input instanceof Node) released.push(input);
+    }
+  }
+}
+
+const NOT_RECORDING: Context = { needsGrad: [], save: (x) => x };
+
+/** A node for an op with these arguments, if any of them wants a gradient. Arrays of tensors count one by one. */
+function record(name: string, args: readonly unknown[]): Node | null {
+  const inputs: (Target | null)[] = [];
+  for (const arg of args) {
+    if (arg instanceof Tensor) inputs.push(targetOf(arg));
+    else if (Array.isArray(arg)) for (const x of arg) if (x instanceof Tensor) inputs.push(targetOf(x));
+  }
+  return inputs.some((input) => input !== null) ? new Node(name, inputs) : null;
+}
+
+/**
+ * Makes a differentiable op. `define` computes the value, with nothing recorded and its temporaries freed afterwards,
+ * and gives the backward function, which returns one gradient for each tensor argument.
+ */
+export function defineOp<Args extends unknown[]>(
+  name: string,
+  define: (context: Context, ...args: Args) => OpResult,
+): (...args: Args) => Tensor {
+  return (...args) => {
+    const [recording, outer] = [mode.recording, activity.op];
+    const node = recording ? record(name, args) : null;
+    const mark = openScope();
+    let result: Tensor | undefined;
+    mode.recording = false;
+    activity.op = outer ?? name;
+    try {
+      const made = define(node ?? NOT_RECORDING, ...args);
+      if (!(made?.value instanceof Tensor) || typeof made.backward !== "function") {
+        throw new TypeError(`${name}: an op must return { value: a tensor, backward: a function }`);
+      }
+      result = made.value.view();
+      if (node && result.dtype !== "int32" && result.dtype !== "bool") {
+        node.shape = result.shape;
+        node.dtype = result.dtype;
+        node.backward = made.backward;
+        result.node = node;
+      }
+      return result;
+    } finally {
+      mode.recording = recording;
+      activity.op = outer;
+      if (!result?.node) node?.release();
+      closeScope(mark, result);
+    }
+  };
+}

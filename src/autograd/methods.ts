@@ -1,0 +1,61 @@
+// What autograd adds to Tensor.
+import { checkValue } from "../tensor/dtype.js";
+import { copy, mapInto } from "../tensor/kernels.js";
+import { broadcastsTo, sameShape, show } from "../tensor/layout.js";
+import "../tensor/read.js";
+import { scope } from "../tensor/scope.js";
+import { addMethods, checkAlike, scoped, Tensor } from "../tensor/tensor.js";
+import { backward } from "./backward.js";
+import { mode } from "./mode.js";
+
+declare module "../tensor/tensor.js" {
+  interface Tensor {
+    /** What `backward` has added up for this leaf. Setting it stores a copy. It is freed with the leaf, unless kept. */
+    grad: Tensor | null;
+    /** Adds this tensor's gradient to the `grad` of each leaf it came from. Only a scalar can leave `gradient` out. */
+    backward(gradient?: Tensor): void;
+    /** A view of the same values that is outside the graph. */
+    detach(): Tensor;
+    /** Overwrites the values in place, and so those of every view. `other` broadcasts. It is not differentiable. */
+    assign(other: Tensor | number): Tensor;
+  }
+}
+
+function assign(x: Tensor, other: Tensor | number): Tensor {
+  const from = typeof other === "number" ? undefined : other;
+  checkAlike("assign", x, from);
+  if (mode.recording && (x.node || from?.node)) {
+    throw new Error("assign: gradients do not flow through it. Call it inside noGrad, or use detach().");
+  }
+  if (x.shape.some((size, axis) => size > 1 && x.strides[axis] === 0)) {
+    throw new Error(`assign: this ${show(x.shape)} is a broadcast view, whose elements share memory`);
+  }
+  if (!from) return mapInto(x, "copy", checkValue("assign", other, x.dtype));
+  if (!broadcastsTo(from.shape, x.shape)) {
+    throw new RangeError(`assign: ${show(from.shape)} does not broadcast to ${show(x.shape)}`);
+  }
+  return scope(() => mapInto(x, "copy", from.storage === x.storage ? copy(from) : from));
+}
+
+addMethods({
+  assign,
+  backward: (y: Tensor, gradient?: Tensor) => backward(y, gradient),
+  detach: (x: Tensor) => x.view(),
+});
+
+Object.defineProperty(Tensor.prototype, "grad", {
+  get(this: Tensor): Tensor | null {
+    return this.gradient?.disposed ? null : this.gradient;
+  },
+  set(this: Tensor, gradient: Tensor | null) {
+    if (gradient === this.gradient) return;
+    checkAlike("grad", this, gradient ?? undefined);
+    if (gradient && !sameShape(gradient.shape, this.shape)) {
+      throw new RangeError(`grad: ${show(gradient.shape)} is not the shape of this tensor, ${show(this.shape)}`);
+    }
+    // Whoever replaces a gradient may still be using the old one, so it is left to the scope, or to the collector.
+    if (this.gradient && scoped.depth > 0) scoped.tensors.push(this.gradient);
+    using own = gradient && copy(gradient);
+    this.gradient = own?.hold() ?? null;
+  },
+});

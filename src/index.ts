@@ -1,0 +1,14 @@
+// heed: tensors, ops and autograd.
+export { type GradcheckOptions, gradcheck } from "./autograd/gradcheck.js";
+export { type Context, defineOp, type Gradient, type OpResult } from "./autograd/graph.js";
+export { noGrad, unfused } from "./autograd/mode.js";
+export type { MemoryUse } from "./native/addon.js";
+export { type Device, type Info, info, memory, resetPeakMemory, setThreads, synchronize } from "./native/runtime.js";
+export * from "./ops/index.js";
+export { arange, full, ones, type TensorData, type TensorOptions, tensor, zeros } from "./tensor/create.js";
+export type { DType } from "./tensor/dtype.js";
+export type { Shape } from "./tensor/layout.js";
+export { getRngState, manualSeed, type RngState, rand, randn, setRngState } from "./tensor/random.js";
+export type { NestedArray } from "./tensor/read.js";
+export { keep, scope } from "./tensor/scope.js";
+export { Tensor } from "./tensor/tensor.js";

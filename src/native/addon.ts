@@ -1,0 +1,46 @@
+import { existsSync } from "node:fs";
+import { createRequire } from "node:module";
+import { fileURLToPath } from "node:url";
+
+/** The bytes of tensor memory on one device. */
+export interface MemoryUse {
+  /** Held by tensors now. */
+  liveBytes: number;
+  /** The most that was live since the start, or since `resetPeakMemory`. */
+  peakBytes: number;
+  /** Freed, and kept by the pool for reuse. */
+  cachedBytes: number;
+}
+
+export type HostArray = Float32Array | Float64Array | Int32Array | Uint8Array;
+
+/** What native/addon/addon.cpp exports. A handle is a number that stands for a block of device memory. */
+interface Addon {
+  readonly kernels: readonly string[];
+  readonly functions: readonly string[];
+  readonly instructionSets: readonly string[];
+  readonly maxThreads: number;
+  readonly builder: string;
+  readonly compiler: string;
+  open(instructionSet: string): void;
+  setThreads(count: number): void;
+  /** The block is reclaimed some time after `owner` is collected, unless it is released first. */
+  allocate(owner: object, bytes: number): number;
+  release(handle: number): void;
+  upload(handle: number, byteOffset: number, from: HostArray): void;
+  download(handle: number, byteOffset: number, to: HostArray): void;
+  launch(command: Float64Array, length: number): void;
+  synchronize(): void;
+  memory(): MemoryUse;
+  resetPeak(): void;
+}
+
+const path = fileURLToPath(new URL("../../build/Release/heed.node", import.meta.url));
+if (!existsSync(path)) {
+  throw new Error(
+    "heed's native addon has not been built. If npm held back its install script, run " +
+      "`npm install-scripts approve heed && npm rebuild heed`. In a clone of heed, run `npm run build`.",
+  );
+}
+
+export const addon: Addon = createRequire(import.meta.url)(path);

@@ -1,0 +1,80 @@
+import { existsSync, readFileSync } from "node:fs";
+import { availableParallelism } from "node:os";
+import { addon, type MemoryUse } from "./addon.js";
+
+/** Where a tensor lives. */
+export type Device = "cpu" | "cuda" | `cuda:${number}`;
+
+/** What heed runs on, and how it was built. */
+export interface Info {
+  /** The instruction set of the CPU kernels in use: "avx512", "avx2" or "baseline". */
+  simd: string;
+  /** Every set that this processor can run, best first. */
+  availableSimd: string[];
+  threads: number;
+  /** The GPUs that heed can use. */
+  cuda: { name: string }[];
+  build: { tool: string; compiler: string };
+}
+
+/** The processors that a container's quota pays for, from the cgroup files under `root`. */
+export function cpuQuota(root = "/sys/fs/cgroup"): number {
+  const words = (file: string): string[] =>
+    existsSync(`${root}/${file}`) ? readFileSync(`${root}/${file}`, "utf8").trim().split(" ") : [];
+  const [quota, period] = ["cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"].flatMap(words).map(Number);
+  return quota > 0 && period > 0 ? Math.max(1, Math.floor(quota / period)) : Infinity;
+}
+
+const simd = process.env.HEED_SIMD || addon.instructionSets[0];
+if (!addon.instructionSets.includes(simd)) {
+  throw new Error(`HEED_SIMD is "${simd}", but this machine can run only ${addon.instructionSets.join(", ")}`);
+}
+addon.open(simd);
+
+let threads = 1;
+
+function useThreads(who: string, count: number, given: unknown): void {
+  if (!Number.isInteger(count) || count < 1 || count > addon.maxThreads) {
+    throw new RangeError(`${who}: expected a whole number from 1 to ${addon.maxThreads}, got ${given}`);
+  }
+  addon.setThreads(count);
+  threads = count;
+}
+
+const asked = process.env.HEED_THREADS;
+const detected = Math.min(availableParallelism(), cpuQuota(), addon.maxThreads);
+useThreads("HEED_THREADS", asked ? Number(asked) : detected, asked);
+
+/** Sets how many threads the CPU kernels use, for calls made from this JavaScript thread. */
+export function setThreads(count: number): void {
+  useThreads("setThreads", count, count);
+}
+
+/** Describes the kernels in use and the build that they came from. */
+export function info(): Info {
+  const build = { tool: addon.builder, compiler: addon.compiler };
+  return { simd, availableSimd: [...addon.instructionSets], threads, cuda: [], build };
+}
+
+/** Returns `device` if heed can use it, and otherwise says why not. */
+export function checkDevice(device: string): Device {
+  if (device === "cpu") return device;
+  if (/^cuda(:\d+)?$/.test(device)) throw new Error(`this build of heed has no CUDA kernels: use the device "cpu"`);
+  throw new TypeError(`unknown device "${device}": expected "cpu", "cuda" or "cuda:N"`);
+}
+
+/** Waits for all queued work. On the CPU, every op has finished by the time it returns. */
+export function synchronize(): void {
+  addon.synchronize();
+}
+
+/** The memory that this thread's tensors take on a device. */
+export function memory(device: Device = "cpu"): MemoryUse {
+  checkDevice(device);
+  return addon.memory();
+}
+
+/** Starts `peakBytes` again from what is live now. */
+export function resetPeakMemory(): void {
+  addon.resetPeak();
+}

@@ -1,0 +1,100 @@
+// Scaled dot-product attention, equation 1 of the paper: softmax(Q Kᵀ / √dₖ) V.
+import { arange, asIndices } from "../tensor/create.js";
+import { describe } from "../tensor/dtype.js";
+import { broadcastsTo, show } from "../tensor/layout.js";
+import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
+import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
+import { where } from "./binary.js";
+import { checkProbability } from "./dropout.js";
+import { composite, fused } from "./fused.js";
+import { type Indices, listOf } from "./packing.js";
+
+/** The options that padded and packed attention share. */
+export interface ScoreOptions {
+  /** A query sees no key that comes after it. They are aligned at the end, so the last query sees every key. */
+  causal?: boolean;
+  /** The probability of dropping each attention weight. Default 0. */
+  dropout?: number;
+  /** What the scores are multiplied by. Default 1 / √width. */
+  scale?: number;
+}
+
+export interface AttentionOptions extends ScoreOptions {
+  /** Broadcasts to [batch, heads, queries, keys]. A bool mask is true where a query may attend; a float one is added. */
+  mask?: Tensor;
+  /** For each batch entry, how many of its keys are real. The rest are padding. */
+  keyLengths?: Indices;
+}
+
+/** Checks operands whose heads are on axis 1 and whose widths are last, and fills in the defaults. */
+export function checkScores(op: string, axes: string[], [q, k, v]: Tensor[], options: ScoreOptions): KernelSettings {
+  for (const x of [k, v]) checkTensor(op, x);
+  checkFloating(op, q, k, v);
+  const fail = (why: string): never => {
+    throw new RangeError(`${op}: q ${show(q.shape)}, k ${show(k.shape)}, v ${show(v.shape)}: ${why}`);
+  };
+  if ([q, k, v].some((x) => x.shape.length !== axes.length)) fail(`each must be [${axes.join(", ")}]`);
+  const last = axes.length - 1;
+  if (axes[0] === "batch" && q.shape[0] !== k.shape[0]) fail("the batch sizes of q and k differ");
+  if (q.shape[last] !== k.shape[last]) fail("the widths of q and k differ");
+  if (k.shape.some((size, axis) => axis < last && size !== v.shape[axis])) fail("k and v may differ only in width");
+  if (q.shape[1] !== k.shape[1] && q.shape[1] % k.shape[1] !== 0) fail("the heads of k must divide those of q");
+  const { causal = false, dropout = 0, scale = 1 / Math.sqrt(q.shape[last] || 1) } = options;
+  if (!Number.isFinite(scale)) throw new RangeError(`${op}: scale must be a finite number, got ${describe(scale)}`);
+  return { causal: Boolean(causal), dropout: checkProbability(op, dropout), scale };
+}
+
+function check(op: string, q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): KernelSettings {
+  const settings = checkScores(op, ["batch", "heads", "length", "width"], [q, k, v], options);
+  const { mask, keyLengths } = options;
+  if (mask) {
+    if (mask.dtype !== "bool") checkFloating(`${op}: a mask that is not bool`, q, mask);
+    const scores = q.shape.with(3, k.shape[2]);
+    if (!broadcastsTo(mask.shape, scores)) {
+      throw new RangeError(`${op}: a mask of ${show(mask.shape)} does not broadcast to the scores, ${show(scores)}`);
+    }
+  }
+  if (!keyLengths) return settings;
+  const lengths = asIndices(op, "keyLengths", keyLengths, q.device);
+  if (lengths.size !== q.shape[0])
+    throw new RangeError(`${op}: ${lengths.size} keyLengths for a batch of ${q.shape[0]}`);
+  return { ...settings, keyLengths: lengths };
+}
+
+/** k or v with each head repeated for the query heads that share it. */
+function repeatHeads(x: Tensor, heads: number): Tensor {
+  const [batch, own, length, width] = x.shape;
+  if (own === heads) return x;
+  const repeated = x.unsqueeze(2).expand([batch, own, heads / own, length, width]);
+  return repeated.reshape([batch, heads, length, width]);
+}
+
+function weights(q: Tensor, k: Tensor, mask: Tensor | undefined, settings: KernelSettings): Tensor {
+  const { scale, causal, dropout, keyLengths } = settings;
+  const [queries, keys] = [q, k].map((x) => arange(x.shape[2], { device: q.device }));
+  const bad = keyLengths && listOf(keyLengths).find((length) => length < 0 || length > keys.size);
+  if (bad !== undefined) throw new RangeError(`attention: key length ${bad} is out of range for ${keys.size} keys`);
+
+  let scores = q.matmul(repeatHeads(k, q.shape[1]).transpose()).mul(scale);
+  if (mask) scores = mask.dtype === "bool" ? where(mask, scores, -Infinity) : scores.add(mask);
+  if (causal) scores = where(keys.le(queries.unsqueeze(1).add(keys.size - queries.size)), scores, -Infinity);
+  if (keyLengths) scores = where(keys.lt(keyLengths.reshape([keyLengths.size, 1, 1, 1])), scores, -Infinity);
+  return scores.softmax().dropout(dropout);
+}
+
+const attentionOp = fused(attentionKernel("attention"), (q, k, v, mask, settings) =>
+  weights(q, k, mask, settings).matmul(repeatHeads(v, q.shape[1])),
+);
+
+/**
+ * Attention over q, k and v of shape [batch, heads, length, width], in memory that grows linearly with the length.
+ * k and v may have fewer heads than q, and v another width. A query with nothing to attend to gives zeros.
+ */
+export function attention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions = {}): Tensor {
+  return composite(() => attentionOp(q, k, v, options.mask ?? undefined, check("attention", q, k, v, options)));
+}
+
+/** The matrix that `attention` never stores, [batch, heads, queries, keys], for those who want to look at it. */
+export function attentionWeights(q: Tensor, k: Tensor, options: AttentionOptions = {}): Tensor {
+  return composite(() => weights(q, k, options.mask, check("attentionWeights", q, k, k, options)));
+}

@@ -1,0 +1,102 @@
+// Elementwise arithmetic. The engine sums each gradient over the axes along which its operand was broadcast.
+import { type Context, defineOp } from "../autograd/graph.js";
+import { empty, mapInto, type Operand } from "../tensor/kernels.js";
+import { broadcastShapes } from "../tensor/layout.js";
+import { checkTensor, type Tensor } from "../tensor/tensor.js";
+import { ofTensors, wanted } from "./fused.js";
+import { eq, gt, lt } from "./logic.js";
+import { checkOperands, combine, type Domain } from "./operands.js";
+
+type Binary = (a: Tensor | number, b: Tensor | number) => Tensor;
+
+/** The gradient of one operand. `uses` names the operands that it reads, which are saved only if it is wanted. */
+type Slope = [uses: "" | "a" | "b" | "ab", gradient: (dy: Tensor, a: Operand, b: Operand) => Tensor];
+
+function binary(name: string, domain: Domain, ...slopes: [Slope, Slope]): Binary {
+  return defineOp(name, (context: Context, a: Operand, b: Operand) => {
+    const value = combine(name, name, a, b, domain);
+    const wants = wanted(context.needsGrad, [a, b]);
+    const uses = (wants[0] ? slopes[0][0] : "") + (wants[1] ? slopes[1][0] : "");
+    const left = typeof a === "object" && uses.includes("a") ? context.save(a) : a;
+    const right = typeof b === "object" && uses.includes("b") ? context.save(b) : b;
+    const backward = (dy: Tensor) => slopes.map(([, gradient], i) => wants[i] && gradient(dy, left, right));
+    return { value, backward: (dy) => ofTensors([a, b], backward(dy)) };
+  });
+}
+
+/** a + b. */
+export const add: Binary = binary("add", "numeric", ["", (dy) => dy], ["", (dy) => dy]);
+
+/** a − b. */
+export const sub: Binary = binary("sub", "numeric", ["", (dy) => dy], ["", (dy) => dy.neg()]);
+
+/** a · b, element by element. */
+export const mul: Binary = binary("mul", "numeric", ["b", (dy, _, b) => dy.mul(b)], ["a", (dy, a) => dy.mul(a)]);
+
+/** a / b. */
+export const div: Binary = binary(
+  "div",
+  "floating",
+  ["b", (dy, _, b) => dy.div(b)],
+  ["ab", (dy, a, b) => dy.mul(div(a, b).div(b)).neg()],
+);
+
+/** a to the power b. Where a or b is 0, a gradient that would be 0 · ∞ is 0. */
+export const pow: Binary = binary(
+  "pow",
+  "floating",
+  [
+    "ab",
+    (dy, a, b) => {
+      if (typeof b === "number") return b === 0 ? dy.mul(0) : dy.mul(b === 2 ? a : pow(a, b - 1)).mul(b);
+      return dy.mul(where(eq(b, 0), 0, pow(a, b.sub(1)).mul(b)));
+    },
+  ],
+  [
+    "ab",
+    (dy, a, b) => {
+      const logarithm = typeof a === "number" ? Math.log(a || 1) : where(eq(a, 0), 1, a).log();
+      return dy.mul(pow(a, b)).mul(logarithm);
+    },
+  ],
+);
+
+/** dy, but nothing where an operand lost, and half where it tied. */
+function share(dy: Tensor, lost: Tensor, tied: Tensor): Tensor {
+  return where(lost, 0, where(tied, dy.mul(0.5), dy));
+}
+
+/** The larger of a and b, or NaN if either is. Equals share the gradient. */
+export const maximum: Binary = binary(
+  "maximum",
+  "any",
+  ["ab", (dy, a, b) => share(dy, lt(a, b), eq(a, b))],
+  ["ab", (dy, a, b) => share(dy, gt(a, b), eq(a, b))],
+);
+
+/** The smaller of a and b, or NaN if either is. Equals share the gradient. */
+export const minimum: Binary = binary(
+  "minimum",
+  "any",
+  ["ab", (dy, a, b) => share(dy, gt(a, b), eq(a, b))],
+  ["ab", (dy, a, b) => share(dy, lt(a, b), eq(a, b))],
+);
+
+/** a where the bool `condition` is true, and b elsewhere. Two plain numbers give float32. */
+export const where: (condition: Tensor, a: Tensor | number, b: Tensor | number) => Tensor = defineOp(
+  "where",
+  (context, condition: Tensor, a: Operand, b: Operand) => {
+    checkTensor("where", condition);
+    if (condition.dtype !== "bool") throw new TypeError(`where: the condition must be bool, got ${condition.dtype}`);
+    const dtype =
+      typeof a === "number" && typeof b === "number" ? "float32" : checkOperands("where", a, b, "any").dtype;
+    let { shape } = condition;
+    for (const x of [a, b]) if (typeof x === "object") shape = broadcastShapes("where", shape, x.shape);
+    const [, wantsA, wantsB] = wanted(context.needsGrad, [condition, a, b]);
+    const chosen = context.save(condition);
+    return {
+      value: mapInto(empty(shape, condition, dtype), "where", condition, a, b),
+      backward: (dy) => [null, ...ofTensors([a, b], [wantsA && where(chosen, dy, 0), wantsB && where(chosen, 0, dy)])],
+    };
+  },
+);

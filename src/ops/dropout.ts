@@ -1,0 +1,45 @@
+// Dropout stores no mask. The kernel draws it from the seed and the call number, and draws it again for backward.
+import { defineOp } from "../autograd/graph.js";
+import { launch } from "../native/launch.js";
+import { describe } from "../tensor/dtype.js";
+import { empty, rows } from "../tensor/kernels.js";
+import { sameShape, show } from "../tensor/layout.js";
+import { nextStream } from "../tensor/random.js";
+import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
+import { fused } from "./fused.js";
+
+export function checkProbability(op: string, p: number): number {
+  if (typeof p === "number" && p >= 0 && p <= 1) return p;
+  throw new RangeError(`${op}: a dropout probability must be from 0 to 1, got ${describe(p)}`);
+}
+
+const dropoutOp = defineOp("dropout", (_, x: Tensor, p: number, residual?: Tensor) => {
+  const stream = nextStream();
+  const drop = (from: Tensor, plus?: Tensor): Tensor => {
+    const y = empty(from.shape, from);
+    launch("dropout", rows(y), rows(from), plus && rows(plus), p, ...stream);
+    return y;
+  };
+  return { value: drop(x, residual), backward: (dy) => [drop(dy), dy] };
+});
+
+/** Zeroes each element with probability p, and divides the rest by 1 − p. It always acts: `Dropout` knows about eval. */
+export function dropout(x: Tensor, p = 0.5): Tensor {
+  checkFloating("dropout", x);
+  return checkProbability("dropout", p) === 0 ? x.reshape(x.shape) : dropoutOp(x, p);
+}
+
+const dropoutAddOp = fused(
+  (x: Tensor, residual: Tensor, p: number) => dropoutOp(x, p, residual),
+  (x, residual, p) => dropout(x, p).add(residual),
+);
+
+/** dropout(x, p) + residual in one pass, for two tensors of one shape. */
+export function dropoutAdd(x: Tensor, residual: Tensor, p: number): Tensor {
+  checkTensor("dropoutAdd", residual);
+  checkFloating("dropoutAdd", x, residual);
+  if (!sameShape(x.shape, residual.shape)) {
+    throw new RangeError(`dropoutAdd: the shapes ${show(x.shape)} and ${show(residual.shape)} differ`);
+  }
+  return checkProbability("dropoutAdd", p) === 0 ? x.add(residual) : dropoutAddOp(x, residual, p);
+}

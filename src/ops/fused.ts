@@ -1,0 +1,35 @@
+import type { Gradient } from "../autograd/graph.js";
+import { mode } from "../autograd/mode.js";
+import { closeScope, openScope } from "../tensor/scope.js";
+import { Tensor } from "../tensor/tensor.js";
+
+/** Runs an op that is made of other ops, and frees the values between them. */
+export function composite(fn: () => Tensor): Tensor {
+  const mark = openScope();
+  let result: Tensor | undefined;
+  try {
+    result = fn();
+    return result;
+  } finally {
+    closeScope(mark, result);
+  }
+}
+
+/** A fused op with its twin: the definition in primitive ops, which `unfused` runs in its place. */
+export function fused<Args extends unknown[]>(
+  kernel: (...args: Args) => Tensor,
+  twin: (...args: NoInfer<Args>) => Tensor,
+): (...args: Args) => Tensor {
+  return (...args) => (mode.fused ? kernel(...args) : composite(() => twin(...args)));
+}
+
+/** For an op whose arguments may be numbers or left out: the gradients of those that are tensors. */
+export function ofTensors(args: readonly unknown[], gradients: readonly Gradient[]): Gradient[] {
+  return gradients.filter((_, i) => args[i] instanceof Tensor);
+}
+
+/** Whether a gradient is wanted for an argument, found by its place among all the arguments. */
+export function wanted(needsGrad: readonly boolean[], args: readonly unknown[]): boolean[] {
+  let next = 0;
+  return args.map((arg) => arg instanceof Tensor && needsGrad[next++] === true);
+}

@@ -1,0 +1,116 @@
+// Ops that pick elements by index, or find the indices to pick.
+import { type Context, defineOp, type OpResult } from "../autograd/graph.js";
+import { launch } from "../native/launch.js";
+import { arange } from "../tensor/create.js";
+import { describe } from "../tensor/dtype.js";
+import * as kernels from "../tensor/kernels.js";
+import { checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
+import { scope } from "../tensor/scope.js";
+import { checkIndices, checkTensor, type Tensor } from "../tensor/tensor.js";
+import { composite, fused } from "./fused.js";
+
+/** y[o, j, i] = x[o, index[o, j, i], i], where the middle axis of x is its `axis`. Repeated indices add up in backward. */
+function pick(context: Context, x: Tensor, axis: number, index: Tensor, shape: Shape): OpResult {
+  const [outer, picks, inner] = index.shape;
+  const boxed = (source: Tensor): Tensor => kernels.reshape(source, [outer, x.shape[axis], inner]);
+  const y = kernels.empty(index.shape, x);
+  launch("gather", y, boxed(x), index);
+  const saved = context.save(index);
+  const addTo = (dy: Tensor, earlier: Tensor | null): Tensor => {
+    const sum = earlier ?? kernels.filled(x.shape, dy, 0);
+    launch("scatterAdd", boxed(sum), kernels.reshape(dy, [outer, picks, inner]), saved);
+    return sum;
+  };
+  return { value: kernels.reshape(y, shape), backward: (dy) => [(sum) => addTo(dy, sum), null] };
+}
+
+const gatherOp = defineOp("gather", (context, x: Tensor, axis: number, index: Tensor) => {
+  const { shape } = index;
+  const box = [sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))];
+  return pick(context, x, axis, kernels.reshape(index, box), shape);
+});
+
+/** Takes elements along `axis`: for axis 1, y[i, j] = x[i, index[i, j]]. The result has the shape of `index`. */
+export function gather(x: Tensor, axis: number, index: Tensor): Tensor {
+  checkTensor("gather", x);
+  checkIndices("gather", "the index", index);
+  const along = checkAxis("gather", x.shape, axis);
+  if (index.shape.length !== x.shape.length || index.shape.some((size, i) => i !== along && size > x.shape[i])) {
+    throw new RangeError(`gather: an index of ${show(index.shape)} does not fit ${show(x.shape)} along axis ${axis}`);
+  }
+  return composite(() => {
+    const cut = (part: Tensor, size: number, i: number): Tensor =>
+      i === along || size === x.shape[i] ? part : part.slice(i, 0, size);
+    return gatherOp(index.shape.reduce(cut, x), along, index);
+  });
+}
+
+function idsAcross(weight: Tensor, ids: Tensor): Tensor {
+  return ids.reshape([ids.size, 1]).expand([ids.size, sizeOf(weight.shape.slice(1))]);
+}
+
+const embeddingOp = fused(
+  defineOp("embedding", (context, weight: Tensor, ids: Tensor) =>
+    pick(context, weight, 0, idsAcross(weight, ids).unsqueeze(0), [...ids.shape, ...weight.shape.slice(1)]),
+  ),
+  (weight, ids) => {
+    const table = weight.reshape([weight.shape[0], sizeOf(weight.shape.slice(1))]);
+    return gather(table, 0, idsAcross(weight, ids)).reshape([...ids.shape, ...weight.shape.slice(1)]);
+  },
+);
+
+/** The rows of `weight` [count, …] that `ids` name, as [...ids.shape, …]. */
+export function embedding(weight: Tensor, ids: Tensor): Tensor {
+  checkTensor("embedding", weight);
+  checkIndices("embedding", "the ids", ids);
+  if (weight.shape.length === 0) throw new RangeError("embedding: the weight must have rows, but its shape is []");
+  return embeddingOp(weight, ids);
+}
+
+/** float32 rows of `classes` elements, with a 1 at each id and 0 elsewhere. */
+export function oneHot(ids: Tensor, classes: number): Tensor {
+  checkIndices("oneHot", "the ids", ids);
+  if (!Number.isInteger(classes) || classes < 1) {
+    throw new RangeError(`oneHot: the number of classes must be a whole number, 1 or more, got ${describe(classes)}`);
+  }
+  return composite(() => {
+    const all = arange(classes, { device: ids.device });
+    // Looking the ids up reports one that is out of range, and on a GPU does so without waiting for it.
+    const checked = lookUpClasses(all, ids);
+    return checked.unsqueeze(-1).eq(all).to("float32");
+  });
+}
+
+const lookUpClasses = defineOp("oneHot", (_, all: Tensor, ids: Tensor) => ({
+  value: embedding(all, ids),
+  backward: () => [null, null],
+}));
+
+function topIndices(op: string, x: Tensor, k: number): Tensor {
+  if (x.shape.length === 0 || !Number.isInteger(k) || k < 0 || k > x.shape[x.shape.length - 1]) {
+    throw new RangeError(`${op}: cannot take the largest ${describe(k)} along the last axis of ${show(x.shape)}`);
+  }
+  const indices = kernels.empty(x.shape.with(-1, k), x, "int32");
+  launch("topk", kernels.rows(indices), kernels.rows(x.dtype === "bool" ? kernels.copy(x, "int32") : x));
+  return indices;
+}
+
+/** The k largest values along the last axis, largest first, and their indices. NaN is largest; the earlier equal wins. */
+export function topk(x: Tensor, k: number): { values: Tensor; indices: Tensor } {
+  checkTensor("topk", x);
+  return scope(() => {
+    const indices = topIndices("topk", x, k);
+    return { values: gatherOp(x, x.shape.length - 1, indices), indices };
+  });
+}
+
+/** The index of the first largest value along `axis`, or, with no axis given, in the flattened tensor. */
+export function argmax(x: Tensor, axis?: number): Tensor {
+  checkTensor("argmax", x);
+  return composite(() => {
+    if (axis === undefined) return topIndices("argmax", kernels.reshape(x, [x.size]), 1).squeeze(-1);
+    const along = checkAxis("argmax", x.shape, axis);
+    const last = kernels.permute(x, [...[...x.shape.keys()].toSpliced(along, 1), along]);
+    return topIndices("argmax", last, 1).squeeze(-1);
+  });
+}

@@ -1,0 +1,177 @@
+// Cross-entropy with label smoothing (section 5.4 of the paper), alone and fused with the product that makes the logits.
+import { defineOp, type Gradient } from "../autograd/graph.js";
+import { launch } from "../native/launch.js";
+import { tensor } from "../tensor/create.js";
+import { accumulatorOf, checkValue, type DType, describe } from "../tensor/dtype.js";
+import * as kernels from "../tensor/kernels.js";
+import { type Shape, sameShape, show } from "../tensor/layout.js";
+import { scope } from "../tensor/scope.js";
+import { checkFloating, checkIndices, checkTensor, type Tensor } from "../tensor/tensor.js";
+import { where } from "./binary.js";
+import { fused } from "./fused.js";
+
+export interface CrossEntropyOptions {
+  /** The share of each target's probability that is spread evenly over all classes. Default 0. */
+  labelSmoothing?: number;
+  /** Rows with this target count for nothing. Default −100. */
+  ignoreIndex?: number;
+  /** "mean", the default, divides by the number of rows that count, and gives 0 if none does. */
+  reduction?: "mean" | "sum" | "none";
+}
+
+type Settings = Required<CrossEntropyOptions>;
+
+function check(op: string, logits: Shape, targets: Tensor, options: CrossEntropyOptions): Settings {
+  const { labelSmoothing = 0, ignoreIndex = -100, reduction = "mean" } = options;
+  checkIndices(op, "the targets", targets);
+  if (logits.length === 0 || !sameShape(logits.slice(0, -1), targets.shape)) {
+    throw new RangeError(
+      `${op}: logits ${show(logits)} and targets ${show(targets.shape)} must be [..., classes] and [...]`,
+    );
+  }
+  if (typeof labelSmoothing !== "number" || !(labelSmoothing >= 0 && labelSmoothing <= 1)) {
+    throw new RangeError(`${op}: labelSmoothing must be from 0 to 1, got ${describe(labelSmoothing)}`);
+  }
+  if (!["mean", "sum", "none"].includes(reduction)) {
+    throw new TypeError(`${op}: reduction must be "mean", "sum" or "none", got ${describe(reduction)}`);
+  }
+  return { labelSmoothing, ignoreIndex: checkValue(`${op}: ignoreIndex`, ignoreIndex, "int32"), reduction };
+}
+
+/** What the sum of the rows' losses is divided by. */
+function divisor(targets: Tensor, { ignoreIndex, reduction }: Settings, dtype: DType): Tensor {
+  if (reduction !== "mean") return tensor(1, { dtype, device: targets.device });
+  return targets.ne(ignoreIndex).sum().maximum(1).to(dtype);
+}
+
+function reduceLosses(losses: Tensor, targets: Tensor, settings: Settings): Tensor {
+  if (settings.reduction === "none") return losses.reshape(targets.shape);
+  return losses.sum().div(divisor(targets, settings, losses.dtype));
+}
+
+/** The gradient of each row's loss, given that of the reduced loss. */
+function rowGradients(dy: Tensor, targets: Tensor, settings: Settings): Tensor {
+  return dy
+    .div(divisor(targets, settings, dy.dtype))
+    .expand(targets.shape)
+    .reshape([targets.size]);
+}
+
+const crossEntropyOp = fused(
+  defineOp("crossEntropy", (context, input: Tensor, labels: Tensor, settings: Settings) => {
+    const [logits, targets] = [context.save(kernels.rows(input)), context.save(labels)];
+    const run = (losses?: Tensor, dlogits?: Tensor, dlosses?: Tensor): void => {
+      const { labelSmoothing, ignoreIndex } = settings;
+      launch(
+        "crossEntropy",
+        losses,
+        dlogits,
+        logits,
+        targets.reshape([targets.size]),
+        dlosses,
+        labelSmoothing,
+        ignoreIndex,
+      );
+    };
+    const losses = kernels.empty([targets.size], logits, accumulatorOf(logits.dtype));
+    run(losses);
+    const backward = (dy: Tensor): Gradient[] => {
+      const dlogits = kernels.empty(input.shape, logits);
+      run(undefined, kernels.rows(dlogits), rowGradients(dy, targets, settings));
+      return [dlogits, null];
+    };
+    return { value: reduceLosses(losses, targets, settings), backward };
+  }),
+  (logits, targets, settings) => {
+    const { labelSmoothing, ignoreIndex } = settings;
+    const counted = targets.ne(ignoreIndex);
+    const logp = where(counted.unsqueeze(-1), logits, 0).to(accumulatorOf(logits.dtype)).logSoftmax();
+    let losses = logp
+      .gather(-1, where(counted, targets, 0).unsqueeze(-1))
+      .squeeze(-1)
+      .mul(labelSmoothing - 1);
+    if (labelSmoothing > 0) losses = losses.sub(logp.mean(-1).mul(labelSmoothing));
+    return reduceLosses(where(counted, losses, 0), targets, settings);
+  },
+);
+
+/** The cross-entropy of softmax(logits) [..., classes] against the class numbers in `targets` [...]. */
+export function crossEntropy(logits: Tensor, targets: Tensor, options: CrossEntropyOptions = {}): Tensor {
+  checkFloating("crossEntropy", logits);
+  return crossEntropyOp(logits, targets, check("crossEntropy", logits.shape, targets, options));
+}
+
+/** Rows at a time: enough to pay for reading the weight, and so about as many logits as it has elements. */
+function chunkRows(rows: number, width: number): number {
+  return Math.ceil(rows / Math.ceil(rows / Math.max(256, width)));
+}
+
+/** The losses of x · weightᵀ a chunk of rows at a time, and, given each row's gradient, those of x and weight. */
+function sweep(x: Tensor, weight: Tensor, targets: Tensor, settings: Settings, wants: boolean[], dlosses?: Tensor) {
+  const [rows, width] = x.shape;
+  const losses = kernels.empty([rows], x, accumulatorOf(x.dtype));
+  const dx = wants[0] && kernels.empty(x.shape, x);
+  const dweight = wants[1] && (rows > 0 ? kernels.empty(weight.shape, x) : kernels.filled(weight.shape, x, 0));
+  const labels = targets.reshape([rows]);
+  for (let first = 0, step = chunkRows(rows, width); first < rows; first += step) {
+    scope(() => {
+      const chunk = (whole: Tensor): Tensor => kernels.narrow(whole, 0, first, Math.min(step, rows - first));
+      const logits = chunk(x).linear(weight);
+      const [dlogits, scales] = dlosses ? [logits, chunk(dlosses)] : [];
+      const { labelSmoothing, ignoreIndex } = settings;
+      launch("crossEntropy", chunk(losses), dlogits, logits, chunk(labels), scales, labelSmoothing, ignoreIndex);
+      if (dx) kernels.gemm(chunk(dx), logits, weight);
+      if (dweight) kernels.gemm(dweight, kernels.transposed(logits), chunk(x), { accumulate: first > 0 });
+    });
+  }
+  return { losses, gradients: [dx ? dx.reshape([...targets.shape, width]) : null, dweight] };
+}
+
+const linearCrossEntropyOp = fused(
+  defineOp("linearCrossEntropy", (context, input: Tensor, table: Tensor, labels: Tensor, settings: Settings) => {
+    const wants = [...context.needsGrad];
+    if (settings.reduction === "none" || wants.length === 0) {
+      const [x, weight, targets] = [kernels.matrix(input), table, labels].map((saved) => context.save(saved));
+      return {
+        value: reduceLosses(sweep(x, weight, targets, settings, []).losses, targets, settings),
+        backward: (dy) => [...sweep(x, weight, targets, settings, wants, dy.reshape([dy.size])).gradients, null],
+      };
+    }
+    // The gradients of a scalar are known up to a factor, so take them now, while each chunk's logits are at hand.
+    const one = tensor(1, { dtype: accumulatorOf(input.dtype), device: input.device });
+    const { losses, gradients } = sweep(
+      kernels.matrix(input),
+      table,
+      labels,
+      settings,
+      wants,
+      rowGradients(one, labels, settings),
+    );
+    const saved = gradients.map((gradient) => gradient && context.save(gradient));
+    const scaled = (gradient: Tensor, dy: Tensor, sum: Tensor | null): Tensor =>
+      kernels.mapInto(sum ?? gradient, "mulAdd", gradient, dy, sum ?? 0);
+    return {
+      value: reduceLosses(losses, labels, settings),
+      backward: (dy) => [...saved.map((gradient): Gradient => gradient && ((sum) => scaled(gradient, dy, sum))), null],
+    };
+  }),
+  (x, weight, targets, settings) => crossEntropy(x.linear(weight), targets, settings),
+);
+
+/** crossEntropy(linear(x, weight), targets), computed a few hundred rows at a time so that it never holds all the logits. */
+export function linearCrossEntropy(
+  x: Tensor,
+  weight: Tensor,
+  targets: Tensor,
+  options: CrossEntropyOptions = {},
+): Tensor {
+  const op = "linearCrossEntropy";
+  checkTensor(op, weight);
+  checkFloating(op, x, weight);
+  if (weight.shape.length !== 2 || x.shape.at(-1) !== weight.shape[1]) {
+    throw new RangeError(
+      `${op}: x ${show(x.shape)} and weight ${show(weight.shape)} must be [..., in] and [classes, in]`,
+    );
+  }
+  return linearCrossEntropyOp(x, weight, targets, check(op, x.shape.with(-1, weight.shape[0]), targets, options));
+}

@@ -1,0 +1,27 @@
+// The rules for the two sides of an elementwise op: tensors broadcast, and a plain number takes the tensor's type.
+import { checkValue, type DType, isFloating } from "../tensor/dtype.js";
+import { empty, mapInto, type Operand } from "../tensor/kernels.js";
+import { broadcastShapes } from "../tensor/layout.js";
+import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
+
+/** Which types an op takes. */
+export type Domain = "floating" | "numeric" | "bool" | "any";
+
+/** Checks two operands, of which at least one is a tensor, and returns that one. */
+export function checkOperands(op: string, a: Operand, b: Operand, domain: Domain): Tensor {
+  const [x, other] = typeof a === "number" ? [b, a] : [a, b];
+  checkTensor(op, x);
+  const { dtype } = x;
+  const allowed = { floating: isFloating(dtype), numeric: dtype !== "bool", bool: dtype === "bool", any: true };
+  if (!allowed[domain]) throw new TypeError(`${op}: expected a ${domain} type, got ${dtype}: use to()`);
+  if (typeof other === "object") checkAlike(op, x, other);
+  else checkValue(op, other, dtype);
+  return x;
+}
+
+/** The scalar function `f` of two operands, as the value of `op`. */
+export function combine(op: string, f: string, a: Operand, b: Operand, domain: Domain, dtype?: DType): Tensor {
+  const x = checkOperands(op, a, b, domain);
+  const shape = typeof a === "number" || typeof b === "number" ? x.shape : broadcastShapes(op, a.shape, b.shape);
+  return mapInto(empty(shape, x, dtype), f, a, b);
+}

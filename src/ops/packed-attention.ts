@@ -1,0 +1,84 @@
+// Attention over sentences laid end to end, with no padding to store or to compute on.
+import { mode } from "../autograd/mode.js";
+import { arange, asIndices, tensor } from "../tensor/create.js";
+import { describe } from "../tensor/dtype.js";
+import { Tensor } from "../tensor/tensor.js";
+import { attention, checkScores, type ScoreOptions } from "./attention.js";
+import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
+import { composite } from "./fused.js";
+import { type Indices, lengthsOf, listOf, longestOf, pad, unpad } from "./packing.js";
+
+export interface PackedAttentionOptions extends ScoreOptions {
+  /** Sentence i is the rows of q from queryOffsets[i] up to queryOffsets[i + 1]. */
+  queryOffsets: Indices;
+  /** The same for k and v. By default, the query offsets. */
+  keyOffsets?: Indices;
+  /** At least the longest sentence. Needed when the offsets are tensors, which heed does not stop to read. */
+  maxQueryLength?: number;
+  maxKeyLength?: number;
+}
+
+type Packing = Required<KernelSettings>["packing"];
+
+const OP = "packedAttention";
+const kernel = attentionKernel(OP);
+
+function checkLongest(name: string, offsets: Indices, rows: number, stated: number | undefined): number {
+  if (stated === undefined) {
+    if (offsets instanceof Tensor) throw new TypeError(`${OP}: offsets given as a tensor need ${name}`);
+    return longestOf(lengthsOf(OP, listOf(offsets), rows));
+  }
+  if (stated >= 0 && (stated | 0) === stated) return stated;
+  throw new RangeError(`${OP}: ${name} must be a whole number, 0 or more, got ${describe(stated)}`);
+}
+
+function checkPacking(q: Tensor, k: Tensor, options: PackedAttentionOptions): Packing {
+  const forKeys = options.keyOffsets ?? options.queryOffsets;
+  const statedKeys = options.maxKeyLength ?? (options.keyOffsets ? undefined : options.maxQueryLength);
+  const queryOffsets = asIndices(OP, "queryOffsets", options.queryOffsets, q.device);
+  const keyOffsets = forKeys === options.queryOffsets ? queryOffsets : asIndices(OP, "keyOffsets", forKeys, q.device);
+  if (queryOffsets.size !== keyOffsets.size || queryOffsets.size === 0) {
+    const sizes = `${queryOffsets.size} queryOffsets and ${keyOffsets.size} keyOffsets`;
+    throw new RangeError(`${OP}: got ${sizes}, but each needs one more than there are sentences`);
+  }
+  const maxQueryLength = checkLongest("maxQueryLength", options.queryOffsets, q.shape[0], options.maxQueryLength);
+  const maxKeyLength = checkLongest("maxKeyLength", forKeys, k.shape[0], statedKeys);
+  return { queryOffsets, keyOffsets, maxQueryLength, maxKeyLength };
+}
+
+/** The twin: pad, attend, and pack again. */
+function padded(q: Tensor, k: Tensor, v: Tensor, { causal, dropout, scale }: KernelSettings, packing: Packing): Tensor {
+  const { maxQueryLength, maxKeyLength } = packing;
+  const [queryOffsets, keyOffsets] = [packing.queryOffsets, packing.keyOffsets].map(listOf);
+  const [queryLengths, keyLengths] = [lengthsOf(OP, queryOffsets, q.shape[0]), lengthsOf(OP, keyOffsets, k.shape[0])];
+  if (longestOf(queryLengths) > maxQueryLength || longestOf(keyLengths) > maxKeyLength) {
+    throw new RangeError(`${OP}: a sentence is longer than the stated maximum`);
+  }
+  const { device } = q;
+  const lags = keyLengths.map((length, s) => length - queryLengths[s]);
+  const lastVisible = tensor(lags, { dtype: "int32", device, shape: [lags.length, 1, 1, 1] }).add(
+    arange(maxQueryLength, { device }).unsqueeze(1),
+  );
+  const mask = causal ? arange(maxKeyLength, { device }).le(lastVisible) : undefined;
+  const [keys, values] = [k, v].map((x) => pad(x, keyOffsets, maxKeyLength).transpose(1, 2));
+  const queries = pad(q, queryOffsets, maxQueryLength).transpose(1, 2);
+  const y = attention(queries, keys, values, { mask, keyLengths, dropout, scale });
+  return unpad(y.transpose(1, 2), queryOffsets, q.shape[0]);
+}
+
+/**
+ * `attention` within each sentence of q, k and v of shape [tokens, heads, width].
+ * A repeated offset is an empty sentence, and rows past the last offset give zeros.
+ */
+export function packedAttention(q: Tensor, k: Tensor, v: Tensor, options: PackedAttentionOptions): Tensor {
+  if (!options) throw new TypeError(`${OP}: expected options with queryOffsets`);
+  const settings = checkScores(OP, ["tokens", "heads", "width"], [q, k, v], options);
+  return composite(() => {
+    const packing = checkPacking(q, k, options);
+    if (!mode.fused) return padded(q, k, v, settings, packing);
+    const [queries, keys, values] = [q, k, v].map((x) => x.transpose(0, 1).unsqueeze(0));
+    return kernel(queries, keys, values, undefined, { ...settings, packing })
+      .squeeze(0)
+      .transpose(0, 1);
+  });
+}

@@ -1,0 +1,92 @@
+// Reductions over one axis, several, or all of them.
+import { defineOp } from "../autograd/graph.js";
+import { accumulatorOf, describe } from "../tensor/dtype.js";
+import * as kernels from "../tensor/kernels.js";
+import { checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
+import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
+import { where } from "./binary.js";
+import { composite } from "./fused.js";
+
+export interface ReduceOptions {
+  /** Leave each reduced axis in place, with size 1. */
+  keepDims?: boolean;
+}
+
+/** With no axes given, every axis is reduced. */
+type Reducer = (x: Tensor, axes?: number | readonly number[], options?: ReduceOptions) => Tensor;
+
+function checkAxes(op: string, x: Tensor, axes: number | Shape | undefined): number[] {
+  checkTensor(op, x);
+  const given = [axes ?? [...x.shape.keys()]].flat();
+  const list = given.map((axis) => checkAxis(op, x.shape, axis)).sort((a, b) => a - b);
+  if (new Set(list).size < list.length) throw new RangeError(`${op}: the axes ${show(given)} name one twice`);
+  return list;
+}
+
+/** y, which has size 1 along `axes`, without those axes unless they are to be kept. */
+function finish(op: string, y: Tensor, axes: Shape, options: ReduceOptions = {}): Tensor {
+  if (typeof options !== "object") throw new TypeError(`${op}: expected { keepDims }, got ${describe(options)}`);
+  return options.keepDims ? y : y.reshape(y.shape.filter((_, axis) => !axes.includes(axis)));
+}
+
+/** The sum. Summing a bool tensor counts its true elements, as int32. */
+export const sum: Reducer = defineOp("sum", (_, x: Tensor, given?: number | Shape, options?: ReduceOptions) => {
+  const axes = checkAxes("sum", x, given);
+  const y = kernels.reduce("sum", axes.length === 0 || x.dtype === "bool" ? copyOf(x) : x, axes);
+  return { value: finish("sum", y, axes, options), backward: (dy) => [dy.reshape(y.shape).expand(x.shape)] };
+});
+
+/** A copy that the reduction kernel can read: bool becomes int32. */
+function copyOf(x: Tensor): Tensor {
+  return kernels.copy(x, x.dtype === "bool" ? "int32" : x.dtype);
+}
+
+/** The arithmetic mean. */
+export const mean: Reducer = (x, given, options) => {
+  checkFloating("mean", x);
+  const axes = checkAxes("mean", x, given);
+  return composite(() => sum(x, axes, options).div(sizeOf(axes.map((axis) => x.shape[axis]))));
+};
+
+function extreme(op: "max" | "min"): Reducer {
+  return defineOp(op, (context, input: Tensor, given?: number | Shape, options?: ReduceOptions) => {
+    const axes = checkAxes(op, input, given);
+    if (axes.some((axis) => input.shape[axis] === 0)) {
+      throw new RangeError(`${op}: ${show(input.shape)} has no elements to choose from`);
+    }
+    const x = context.save(input);
+    const y = context.save(
+      kernels.reduce(op, axes.length === 0 || x.dtype === "bool" ? copyOf(x) : x, axes).to(x.dtype),
+    );
+    return {
+      value: finish(op, y, axes, options),
+      backward: (dy) => {
+        const winners = x.eq(y).to(x.dtype);
+        return [winners.mul(dy.reshape(y.shape).div(winners.sum(axes, { keepDims: true })))];
+      },
+    };
+  });
+}
+
+/** The largest value, or NaN if there is one. Equals share the gradient. */
+export const max: Reducer = extreme("max");
+
+/** The smallest value, or NaN if there is one. Equals share the gradient. */
+export const min: Reducer = extreme("min");
+
+/** log Σ exp(x), without overflow. Values that are all −∞ give −∞, and no gradient. */
+export const logSumExp: Reducer = (x, given, options) => {
+  checkFloating("logSumExp", x);
+  const axes = checkAxes("logSumExp", x, given);
+  return composite(() => {
+    const wide = x.to(accumulatorOf(x.dtype));
+    const top =
+      x.size === 0 ? wide.detach().sum(axes, { keepDims: true }) : max(wide.detach(), axes, { keepDims: true });
+    const shift = where(top.abs().eq(Infinity), 0, top);
+    const total = wide.sub(shift).exp().sum(axes, { keepDims: true });
+    const none = total.eq(0);
+    return finish("logSumExp", where(none, -Infinity, where(none, 1, total).log().add(shift)), axes, options).to(
+      x.dtype,
+    );
+  });
+};

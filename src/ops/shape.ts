@@ -1,0 +1,161 @@
+// Ops that rearrange elements. All but `concat`, `stack`, `clone` and `to` give views wherever the strides allow.
+import { defineOp } from "../autograd/graph.js";
+import { checkDevice, type Device } from "../native/runtime.js";
+import { type DType, describe, isDType } from "../tensor/dtype.js";
+import * as kernels from "../tensor/kernels.js";
+import { broadcastsTo, checkAxis, checkShape, type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
+import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
+import { composite } from "./fused.js";
+
+/** The same elements in the same order, under a new shape. One size may be −1, and is then worked out. */
+export const reshape: (x: Tensor, shape: Shape) => Tensor = defineOp("reshape", (_, x: Tensor, given: Shape) => {
+  checkTensor("reshape", x);
+  const open = Array.isArray(given) ? given.indexOf(-1) : -1;
+  const known = checkShape("reshape", open < 0 ? given : given.with(open, 1));
+  const shape = open < 0 ? known : known.with(open, Math.floor(x.size / sizeOf(known)));
+  if (sizeOf(shape) !== x.size) throw new RangeError(`reshape: ${show(x.shape)} cannot become ${show(given)}`);
+  return { value: kernels.reshape(x, shape), backward: (dy) => [kernels.reshape(dy, x.shape)] };
+});
+
+/** Reorders the axes: axis i of the result is axis `axes[i]` of x. */
+export const permute: (x: Tensor, axes: Shape) => Tensor = defineOp("permute", (_, x: Tensor, given: Shape) => {
+  checkTensor("permute", x);
+  if (!Array.isArray(given)) throw new TypeError(`permute: expected an array of axes, got ${describe(given)}`);
+  const axes = given.map((axis) => checkAxis("permute", x.shape, axis));
+  const inverse = x.shape.map((_size, axis) => axes.indexOf(axis));
+  if (axes.length !== inverse.length || inverse.includes(-1)) {
+    throw new RangeError(`permute: ${show(given)} must name each axis of ${show(x.shape)} once`);
+  }
+  return { value: kernels.permute(x, axes), backward: (dy) => [kernels.permute(dy, inverse)] };
+});
+
+/** Swaps two axes, by default the last two. */
+export function transpose(x: Tensor, a = -2, b = -1): Tensor {
+  checkTensor("transpose", x);
+  const [i, j] = [checkAxis("transpose", x.shape, a), checkAxis("transpose", x.shape, b)];
+  return permute(x, [...x.shape.keys()].with(i, j).with(j, i));
+}
+
+/** Repeats axes of size 1, and adds axes in front, to fill `shape`. A size of −1 stays as it is. */
+export const expand: (x: Tensor, shape: Shape) => Tensor = defineOp("expand", (_, x: Tensor, given: Shape) => {
+  checkTensor("expand", x);
+  const sized = (size: number, axis: number): number => (size === -1 ? (x.shape.at(axis - given.length) ?? -1) : size);
+  const shape = checkShape("expand", Array.isArray(given) ? given.map(sized) : given);
+  if (!broadcastsTo(x.shape, shape)) throw new RangeError(`expand: ${show(x.shape)} cannot become ${show(given)}`);
+  return { value: kernels.expand(x, shape), backward: (dy) => [dy] };
+});
+
+/** Removes `axis` if its size is 1, or, with no axis given, every axis of size 1. */
+export function squeeze(x: Tensor, axis?: number): Tensor {
+  checkTensor("squeeze", x);
+  const only = axis === undefined ? undefined : checkAxis("squeeze", x.shape, axis);
+  return reshape(
+    x,
+    x.shape.filter((size, i) => size !== 1 || i !== (only ?? i)),
+  );
+}
+
+/** Inserts an axis of size 1, which becomes axis `axis` of the result. */
+export function unsqueeze(x: Tensor, axis: number): Tensor {
+  checkTensor("unsqueeze", x);
+  return reshape(x, x.shape.toSpliced(checkAxis("unsqueeze", x.shape, axis, x.shape.length + 1), 0, 1));
+}
+
+/** x laid out in row-major order: a view if it already is, and otherwise a copy. */
+export const contiguous: (x: Tensor) => Tensor = defineOp("contiguous", (_, x: Tensor) => {
+  checkTensor("contiguous", x);
+  return { value: kernels.contiguous(x), backward: (dy) => [dy] };
+});
+
+/** A contiguous copy, through which gradients flow. */
+export const clone: (x: Tensor) => Tensor = defineOp("clone", (_, x: Tensor) => {
+  checkTensor("clone", x);
+  return { value: kernels.copy(x), backward: (dy) => [dy] };
+});
+
+/** x as another type, or on another device: a view if nothing changes. Conversion to int32 rounds towards zero. */
+export const to: (x: Tensor, target: DType | Device) => Tensor = defineOp("to", (_, x: Tensor, target: string) => {
+  checkTensor("to", x);
+  if (!isDType(target) && !/^(cpu|cuda)/.test(target)) {
+    throw new TypeError(`to: ${describe(target)} is neither a dtype nor a device`);
+  }
+  if (!isDType(target)) checkDevice(target);
+  const value = isDType(target) && target !== x.dtype ? kernels.copy(x, target) : x;
+  return { value, backward: (dy) => [dy.to(x.dtype)] };
+});
+
+/** The part of `axis` from `start` up to `end`. As with an array, negative ends count from the back and are clamped. */
+export const slice: (x: Tensor, axis: number, start: number, end?: number) => Tensor = defineOp(
+  "slice",
+  (_, x: Tensor, given: number, start: number, end?: number) => {
+    checkTensor("slice", x);
+    const axis = checkAxis("slice", x.shape, given);
+    const size = x.shape[axis];
+    const [first, stop] = [start, end ?? size].map((at) => {
+      if (Math.trunc(at) !== at) throw new RangeError(`slice: expected a whole number, got ${describe(at)}`);
+      return at < 0 ? Math.max(0, size + at) : Math.min(at, size);
+    });
+    const length = Math.max(0, stop - first);
+    const addTo = (dy: Tensor, earlier: Tensor | null): Tensor => {
+      const sum = earlier ?? kernels.filled(x.shape, dy, 0);
+      const part = kernels.narrow(sum, axis, first, length);
+      kernels.mapInto(part, "add", part, dy);
+      return sum;
+    };
+    return { value: kernels.narrow(x, axis, first, length), backward: (dy) => [(sum) => addTo(dy, sum)] };
+  },
+);
+
+/** Cuts `axis` into pieces of the given sizes. One number gives pieces of that size, and a last one of what is left. */
+export function split(x: Tensor, sizes: number | Shape, axis = 0): Tensor[] {
+  checkTensor("split", x);
+  const total = x.shape[checkAxis("split", x.shape, axis)];
+  const even = (size: number): number[] =>
+    Array.from({ length: Math.ceil(total / size) || 1 }, (_, i) => Math.min(size, total - i * size));
+  const list = checkShape("split", typeof sizes !== "number" ? sizes : sizes >= 1 ? even(sizes) : [sizes]);
+  if (list.reduce((a, b) => a + b, 0) !== total) {
+    throw new RangeError(`split: the sizes ${show(list)} do not add up to axis ${axis} of ${show(x.shape)}`);
+  }
+  let end = 0;
+  return list.map((size) => {
+    end += size;
+    return slice(x, axis, end - size, end);
+  });
+}
+
+function checkList(op: string, xs: readonly Tensor[]): void {
+  if (!Array.isArray(xs) || xs.length === 0) throw new TypeError(`${op}: expected an array of at least one tensor`);
+  for (const x of xs) checkAlike(op, x, xs[0]);
+}
+
+/** Joins tensors along an axis that they have. */
+export const concat: (xs: readonly Tensor[], axis?: number) => Tensor = defineOp(
+  "concat",
+  (_, xs: readonly Tensor[], given?: number) => {
+    checkList("concat", xs);
+    const { shape } = xs[0];
+    const axis = checkAxis("concat", shape, given ?? 0);
+    const sizes = xs.map((x) => {
+      if (sameShape(x.shape, shape.with(axis, x.shape[axis]))) return x.shape[axis];
+      throw new RangeError(`concat: ${show(shape)} and ${show(x.shape)} may differ only in axis ${axis}`);
+    });
+    const total = sizes.reduce((a, b) => a + b);
+    const value = kernels.empty(shape.with(axis, total), xs[0]);
+    for (const [i, part] of split(value, sizes, axis).entries()) kernels.mapInto(part, "copy", xs[i]);
+    return { value, backward: (dy) => split(dy, sizes, axis) };
+  },
+);
+
+/** Joins tensors of one shape along a new axis. */
+export function stack(xs: readonly Tensor[], axis = 0): Tensor {
+  checkList("stack", xs);
+  const odd = xs.find((x) => !sameShape(x.shape, xs[0].shape));
+  if (odd) throw new RangeError(`stack: the shapes ${show(xs[0].shape)} and ${show(odd.shape)} differ`);
+  const at = checkAxis("stack", xs[0].shape, axis, xs[0].shape.length + 1);
+  return composite(() =>
+    concat(
+      xs.map((x) => unsqueeze(x, at)),
+      at,
+    ),
+  );
+}

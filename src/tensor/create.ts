@@ -1,0 +1,126 @@
+// Making tensors.
+import { addon, type HostArray } from "../native/addon.js";
+import { DTYPES } from "../native/launch.js";
+import { checkDevice, type Device } from "../native/runtime.js";
+import { checkValue, type DType, describe, isDType } from "./dtype.js";
+import { empty, mapInto } from "./kernels.js";
+import { checkShape, MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
+import type { Tensor } from "./tensor.js";
+
+/** How to make a tensor. */
+export interface TensorOptions {
+  dtype?: DType;
+  device?: Device;
+  requiresGrad?: boolean;
+}
+
+/** Numbers or booleans: one, a typed array, or nested arrays of them. */
+export type TensorData = number | boolean | ArrayLike<number> | readonly TensorData[];
+
+/** The typed array that holds each type's values in JavaScript. */
+export const HOST_ARRAYS: Readonly<Record<DType, new (length: number) => HostArray>> = {
+  float32: Float32Array,
+  float64: Float64Array,
+  bfloat16: Float32Array,
+  int32: Int32Array,
+  bool: Uint8Array,
+};
+
+/** An uninitialised tensor, from arguments that a user gave to `op`. */
+export function allocate(op: string, shape: Shape, options: TensorOptions, fallback: DType = "float32"): Tensor {
+  if (typeof options !== "object") throw new TypeError(`${op}: options must be an object, got ${describe(options)}`);
+  const { dtype = fallback, device = "cpu", requiresGrad = false } = options;
+  if (!isDType(dtype)) throw new TypeError(`${op}: unknown dtype ${describe(dtype)}: expected ${DTYPES.join(", ")}`);
+  const x = empty(checkShape(op, shape), { dtype, device: checkDevice(device) });
+  x.requiresGrad = requiresGrad;
+  return x;
+}
+
+function isList(data: unknown): data is ArrayLike<TensorData> {
+  return Array.isArray(data) || ArrayBuffer.isView(data);
+}
+
+/** Copies `data`, which must have the shape `shape`, into `host` from `start` on. Returns where it stopped. */
+function flatten(data: TensorData, shape: Shape, dtype: DType, host: HostArray, start = 0, axis = 0): number {
+  if (axis === shape.length && !isList(data)) {
+    host[start] = checkValue("tensor", typeof data === "boolean" ? Number(data) : data, dtype);
+    return start + 1;
+  }
+  if (!isList(data) || data.length !== shape[axis]) {
+    throw new RangeError(`tensor: the nested arrays are ragged: the first of them make the shape ${show(shape)}`);
+  }
+  if (dtype !== "bool" && axis === shape.length - 1 && data instanceof HOST_ARRAYS[dtype]) {
+    host.set(data, start);
+    return start + data.length;
+  }
+  let next = start;
+  for (let i = 0; i < data.length; i++) next = flatten(data[i], shape, dtype, host, next, axis + 1);
+  return next;
+}
+
+/**
+ * A tensor that holds a copy of `data`, reshaped to `options.shape` if that is given.
+ * The type is float32, unless the data is booleans, an Int32Array or a Float64Array, or `options.dtype` names another.
+ */
+export function tensor(data: TensorData, options: TensorOptions & { shape?: Shape } = {}): Tensor {
+  const found: number[] = [];
+  let implied: DType = "float32";
+  let first = data;
+  for (; isList(first) && found.length <= MAX_RANK; first = first[0]) {
+    found.push(first.length);
+    if (first instanceof Int32Array) implied = "int32";
+    if (first instanceof Float64Array) implied = "float64";
+  }
+  const shape = checkShape("tensor", options.shape ?? found);
+  if (sizeOf(shape) !== sizeOf(found)) {
+    throw new RangeError(`tensor: ${sizeOf(found)} values cannot fill the shape ${show(shape)}`);
+  }
+  const x = allocate("tensor", shape, options, typeof first === "boolean" ? "bool" : implied);
+  const host = new HOST_ARRAYS[x.dtype](x.size);
+  flatten(data, found, x.dtype, host);
+  if (x.dtype !== "bfloat16") {
+    addon.upload(x.storage.handle, 0, host);
+    return x;
+  }
+  using wide = tensor(host, { shape, device: x.device });
+  return mapInto(x, "copy", wide);
+}
+
+/** A tensor with `value` in every element. */
+export function full(shape: Shape, value: number | boolean, options: TensorOptions = {}): Tensor {
+  const x = allocate("full", shape, options, typeof value === "boolean" ? "bool" : "float32");
+  return mapInto(x, "copy", checkValue("full", typeof value === "boolean" ? Number(value) : value, x.dtype));
+}
+
+/** A tensor of zeros. */
+export function zeros(shape: Shape, options: TensorOptions = {}): Tensor {
+  return mapInto(allocate("zeros", shape, options), "copy", 0);
+}
+
+/** A tensor of ones. */
+export function ones(shape: Shape, options: TensorOptions = {}): Tensor {
+  return mapInto(allocate("ones", shape, options), "copy", 1);
+}
+
+/** 0, 1, …, n − 1, as int32 unless `options.dtype` says otherwise. */
+export function arange(n: number, options: TensorOptions = {}): Tensor {
+  const x = allocate("arange", [checkValue("arange", n, "int32")], options, "int32");
+  using counted = tensor(
+    new Int32Array(n).map((_, i) => i),
+    { device: x.device },
+  );
+  return mapInto(x, "copy", counted);
+}
+
+/** Whole numbers from a user, as an int32 tensor that the caller may not dispose. */
+export function asIndices(op: string, name: string, values: Tensor | ArrayLike<number>, device: Device): Tensor {
+  if (!isList(values)) {
+    if (values?.dtype === "int32" && values.shape.length === 1) return values;
+    throw new TypeError(`${op}: ${name} must be an array of numbers or an int32 tensor with one axis`);
+  }
+  const host = new Int32Array(values.length);
+  for (let i = 0; i < host.length; i++) host[i] = checkValue(`${op}: ${name}`, values[i], "int32");
+  const x = empty([host.length], { dtype: "int32", device });
+  addon.upload(x.storage.handle, 0, host);
+  return x;
+}

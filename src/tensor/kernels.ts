@@ -1,0 +1,149 @@
+// The device's basic operations on tensors, with no gradients and no checks. Ops are built on these.
+import { addon } from "../native/addon.js";
+import { launch, type View } from "../native/launch.js";
+import type { Device } from "../native/runtime.js";
+import { BYTES, type DType } from "./dtype.js";
+import {
+  broadcastStrides,
+  contiguousStrides,
+  isContiguous,
+  reshapedStrides,
+  type Shape,
+  sameShape,
+  sizeOf,
+} from "./layout.js";
+import { Storage } from "./storage.js";
+import { Tensor } from "./tensor.js";
+
+export type Operand = Tensor | number;
+export type Reduction = "sum" | "max" | "min";
+
+const REDUCTIONS: readonly Reduction[] = ["sum", "max", "min"];
+const functionIds = new Map(addon.functions.map((name, id) => [name, id]));
+
+function functionId(name: string): number {
+  return functionIds.get(name) ?? -1;
+}
+
+/** A contiguous tensor that holds whatever its memory held before. */
+export function empty(shape: Shape, like: { dtype: DType; device: Device }, dtype: DType = like.dtype): Tensor {
+  return new Tensor(new Storage(sizeOf(shape) * BYTES[dtype], like.device), dtype, shape, contiguousStrides(shape), 0);
+}
+
+function broadcast(x: Operand | undefined, shape: Shape): View | undefined {
+  if (typeof x !== "object") return undefined;
+  if (sameShape(x.shape, shape)) return x;
+  const { storage, dtype, offset } = x;
+  return { storage, dtype, offset, shape, strides: broadcastStrides(x.shape, x.strides, shape) };
+}
+
+function constant(x: Operand | undefined): number {
+  return typeof x === "number" ? x : 0;
+}
+
+/** y = f(a, b, c) for a function named in native/core/functions.h. The operands broadcast to y, of any type. */
+export function mapInto(y: Tensor, f: string, a: Operand, b?: Operand, c?: Operand): Tensor {
+  const { shape } = y;
+  const views = [broadcast(a, shape), broadcast(b, shape), broadcast(c, shape)];
+  launch("map", functionId(f), y, views[0], views[1], views[2], constant(a), constant(b), constant(c));
+  y.storage.version++;
+  return y;
+}
+
+/** f(a, b, c) with the shape and type of a. */
+export function map(f: string, a: Tensor, b?: Operand, c?: Operand): Tensor {
+  return mapInto(empty(a.shape, a), f, a, b, c);
+}
+
+/** A contiguous copy, converted to `dtype`. */
+export function copy(x: Tensor, dtype: DType = x.dtype): Tensor {
+  return mapInto(empty(x.shape, x, dtype), "copy", x);
+}
+
+export function filled(shape: Shape, like: { dtype: DType; device: Device }, value: number): Tensor {
+  return mapInto(empty(shape, like), "copy", value);
+}
+
+export function contiguous(x: Tensor): Tensor {
+  return isContiguous(x.shape, x.strides) ? x : copy(x);
+}
+
+/** A view with a new shape where the strides allow one, and otherwise a copy. */
+export function reshape(x: Tensor, shape: Shape): Tensor {
+  if (sameShape(x.shape, shape)) return x;
+  const strides = reshapedStrides(x.shape, x.strides, shape);
+  return strides ? x.view(shape, strides) : copy(x).view(shape, contiguousStrides(shape));
+}
+
+export function permute(x: Tensor, axes: Shape): Tensor {
+  return x.view(
+    axes.map((axis) => x.shape[axis]),
+    axes.map((axis) => x.strides[axis]),
+  );
+}
+
+/** x with its last two axes swapped. */
+export function transposed(x: Tensor): Tensor {
+  const swap = (list: Shape): Shape => list.with(-1, list[list.length - 2]).with(-2, list[list.length - 1]);
+  return x.view(swap(x.shape), swap(x.strides));
+}
+
+export function expand(x: Tensor, shape: Shape): Tensor {
+  return sameShape(x.shape, shape) ? x : x.view(shape, broadcastStrides(x.shape, x.strides, shape));
+}
+
+export function narrow(x: Tensor, axis: number, start: number, length: number): Tensor {
+  return x.view(x.shape.with(axis, length), x.strides, x.offset + start * x.strides[axis]);
+}
+
+/** x as a matrix of the rows along its last axis. */
+export function matrix(x: Tensor): Tensor {
+  return reshape(x, [sizeOf(x.shape.slice(0, -1)), x.shape.at(-1) ?? 1]);
+}
+
+/** x with a last axis of stride 1, which the row-wise kernels need. */
+export function denseRows(x: Tensor): Tensor {
+  return x.strides.at(-1) === 1 || x.shape.at(-1) === 1 ? x : contiguous(x);
+}
+
+/** `matrix`, with dense rows. */
+export function rows(x: Tensor): Tensor {
+  return denseRows(matrix(x));
+}
+
+/** Reduces over `axes`, which must be ascending, and leaves them with size 1. */
+export function reduce(kind: Reduction, x: Tensor, axes: Shape): Tensor {
+  if (axes.length === 0) return x;
+  // The kernel reduces one run of neighbouring axes, so take the last such run and then the rest.
+  const runStart = axes.findLastIndex((axis, i) => axes[i - 1] !== axis - 1);
+  const [first, end] = [axes[runStart], axes[axes.length - 1] + 1];
+  const [outer, length, inner] = [x.shape.slice(0, first), x.shape.slice(first, end), x.shape.slice(end)].map(sizeOf);
+  const y = empty([outer, inner], x);
+  launch("reduce", REDUCTIONS.indexOf(kind), y, denseRows(reshape(x, [outer, length, inner])));
+  return reduce(kind, reshape(y, x.shape.slice().fill(1, first, end)), axes.slice(0, runStart));
+}
+
+/** Undoes broadcasting: sums x over the axes along which `shape` was repeated. */
+export function sumTo(x: Tensor, shape: Shape): Tensor {
+  if (sameShape(x.shape, shape)) return x;
+  const extra = x.shape.length - shape.length;
+  const axes = [...x.shape.keys()].filter((axis) => x.shape[axis] !== (shape[axis - extra] ?? 1));
+  return reshape(reduce("sum", x, axes), shape);
+}
+
+export interface Epilogue {
+  bias?: Tensor;
+  activation?: string;
+  /** Add to what c holds. */
+  accumulate?: boolean;
+}
+
+/** c = activation(a · b + bias). The batch axes of a and b broadcast to those of c. */
+export function gemm(c: Tensor, a: Tensor, b: Tensor, { bias, activation, accumulate }: Epilogue = {}): Tensor {
+  const batch = c.shape.slice(0, -2);
+  const batched = (x: Tensor): View | undefined =>
+    batch.length === 0 ? x : broadcast(x, [...batch, ...x.shape.slice(-2)]);
+  launch("gemm", c, batched(a), batched(b), bias && contiguous(bias), functionId(activation ?? "copy"), accumulate);
+  c.storage.version++;
+  return c;
+}

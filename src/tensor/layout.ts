@@ -1,0 +1,101 @@
+// Shapes and strides: arithmetic on arrays of numbers, with no tensor in sight.
+import { describe } from "./dtype.js";
+
+export type Shape = readonly number[];
+
+/** The most axes that a tensor can have, as in native/core/view.h. */
+export const MAX_RANK = 8;
+const MAX_ELEMENTS = 2 ** 48;
+
+export function show(shape: Shape): string {
+  return `[${shape.join(", ")}]`;
+}
+
+export function sizeOf(shape: Shape): number {
+  let size = 1;
+  for (let axis = 0; axis < shape.length; axis++) size *= shape[axis];
+  return size;
+}
+
+export function sameShape(a: Shape, b: Shape): boolean {
+  return a === b || (a.length === b.length && a.every((size, axis) => size === b[axis]));
+}
+
+/** A private copy of a shape that came from a user. */
+export function checkShape(op: string, shape: Shape): Shape {
+  if (!Array.isArray(shape)) throw new TypeError(`${op}: a shape is an array of sizes, got ${describe(shape)}`);
+  const copy = [...shape];
+  if (!copy.every((size) => Number.isInteger(size) && size >= 0)) {
+    throw new RangeError(`${op}: the sizes in ${show(copy)} must be whole numbers, 0 or more`);
+  }
+  if (sizeOf(copy.map((size) => size || 1)) > MAX_ELEMENTS) throw new RangeError(`${op}: ${show(copy)} is too large`);
+  return copy;
+}
+
+/** `axis` counted from the front; a negative one counts from the back. */
+export function checkAxis(op: string, shape: Shape, axis: number, rank = shape.length): number {
+  if (!Number.isInteger(axis) || axis < -rank || axis >= rank) {
+    throw new RangeError(`${op}: axis ${describe(axis)} is out of range for ${show(shape)}`);
+  }
+  return axis < 0 ? axis + rank : axis;
+}
+
+export function contiguousStrides(shape: Shape): number[] {
+  const strides = shape.slice();
+  for (let axis = shape.length - 1, stride = 1; axis >= 0; axis--) {
+    strides[axis] = stride;
+    stride *= shape[axis] || 1;
+  }
+  return strides;
+}
+
+export function isContiguous(shape: Shape, strides: Shape): boolean {
+  for (let axis = shape.length - 1, stride = 1; axis >= 0; stride *= shape[axis--]) {
+    if (shape[axis] !== 1 && strides[axis] !== stride) return sizeOf(shape) === 0;
+  }
+  return true;
+}
+
+/** The shape that two shapes broadcast to, by NumPy's rule. */
+export function broadcastShapes(op: string, a: Shape, b: Shape): Shape {
+  if (sameShape(a, b)) return a;
+  const [long, short] = a.length >= b.length ? [a, b] : [b, a];
+  return long.map((size, axis) => {
+    const other = short[axis - long.length + short.length] ?? 1;
+    if (size === other || other === 1) return size;
+    if (size === 1) return other;
+    throw new RangeError(`${op}: ${show(a)} and ${show(b)} do not broadcast`);
+  });
+}
+
+export function broadcastsTo(shape: Shape, target: Shape): boolean {
+  const extra = target.length - shape.length;
+  return extra >= 0 && shape.every((size, axis) => size === 1 || size === target[axis + extra]);
+}
+
+/** Strides that repeat a layout to fill `target`, which it must broadcast to. */
+export function broadcastStrides(shape: Shape, strides: Shape, target: Shape): number[] {
+  const extra = target.length - shape.length;
+  return target.map((size, axis) => (shape[axis - extra] === size ? strides[axis - extra] : 0));
+}
+
+/** Strides that walk the same elements in the same order under a new shape, or undefined if none do. */
+export function reshapedStrides(shape: Shape, strides: Shape, target: Shape): number[] | undefined {
+  if (isContiguous(shape, strides)) return contiguousStrides(target);
+  const result = target.slice();
+  let axis = shape.length; // the old axes from here on are used up, but for `left` steps of `stride`
+  let left = 1;
+  let stride = 1;
+  for (let to = target.length - 1; to >= 0; to--) {
+    while (left % target[to] !== 0) {
+      if (shape[--axis] === 1) continue;
+      if (left === 1) stride = strides[axis];
+      else if (strides[axis] !== left * stride) return undefined;
+      left *= shape[axis];
+    }
+    result[to] = stride;
+    stride *= target[to];
+    left /= target[to];
+  }
+  return result;
+}

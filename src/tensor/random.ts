@@ -1,0 +1,64 @@
+// The generator behind `rand`, `randn` and dropout. Its whole state is a seed and a count of the calls made so far.
+import { randomInt } from "node:crypto";
+import { launch } from "../native/launch.js";
+import { allocate, type TensorOptions } from "./create.js";
+import { describe } from "./dtype.js";
+import { mapInto } from "./kernels.js";
+import type { Shape } from "./layout.js";
+import { checkFloating, type Tensor } from "./tensor.js";
+
+/** Everything that decides the next random numbers. It can be stored as JSON. */
+export interface RngState {
+  seed: number;
+  calls: number;
+}
+
+const LARGEST_BFLOAT16_BELOW_ONE = 1 - 2 ** -8;
+
+let state: RngState = { seed: randomInt(2 ** 47), calls: 0 };
+
+function checkCount(op: string, name: string, value: number): number {
+  if (Number.isSafeInteger(value) && value >= 0) return value;
+  throw new RangeError(`${op}: ${name} must be a whole number from 0 to 2^53 - 1, got ${describe(value)}`);
+}
+
+/** Makes every later random draw a function of `seed`. Without it, each process starts from a seed of its own. */
+export function manualSeed(seed: number): void {
+  state = { seed: checkCount("manualSeed", "the seed", seed), calls: 0 };
+}
+
+/** A copy of the generator's state. */
+export function getRngState(): RngState {
+  return { ...state };
+}
+
+/** Puts the generator back where `getRngState` found it. */
+export function setRngState(saved: RngState): void {
+  state = {
+    seed: checkCount("setRngState", "seed", saved?.seed),
+    calls: checkCount("setRngState", "calls", saved.calls),
+  };
+}
+
+/** The seed and call number for one kernel to draw from. */
+export function nextStream(): [seed: number, call: number] {
+  return [state.seed, state.calls++];
+}
+
+function random(op: "rand" | "randn", shape: Shape, options: TensorOptions): Tensor {
+  const x = allocate(op, shape, options);
+  checkFloating(op, x);
+  using flat = x.view([x.size], [1]);
+  launch("random", flat, ...nextStream(), op === "randn");
+  return op === "rand" && x.dtype === "bfloat16" ? mapInto(x, "minimum", x, LARGEST_BFLOAT16_BELOW_ONE) : x;
+}
+
+/** Numbers drawn uniformly from [0, 1). */
+export function rand(shape: Shape, options: TensorOptions = {}): Tensor {
+  return random("rand", shape, options);
+}
+
+/** Numbers drawn from the standard normal distribution. */
+export function randn(shape: Shape, options: TensorOptions = {}): Tensor {
+  return random("randn", shape, options);
+}

@@ -1,0 +1,156 @@
+import type { Device } from "../native/runtime.js";
+import { type DType, describe, isFloating } from "./dtype.js";
+import { MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
+import type { Storage } from "./storage.js";
+
+/** @internal The tensors made inside the scopes that are open now, oldest first. scope.ts looks after it. */
+export const scoped: { tensors: Tensor[]; depth: number } = { tensors: [], depth: 0 };
+
+/**
+ * An array of numbers on a device: a shape and strides over storage that its views share.
+ * Make one with `tensor`, `zeros`, `randn` and their kin. The ops add themselves to this class as methods.
+ */
+export class Tensor {
+  readonly shape: readonly number[];
+  readonly dtype: DType;
+  readonly device: Device;
+  /** @internal */
+  readonly strides: Shape;
+  /** @internal */
+  readonly offset: number;
+  /** @internal The recorded op that made this tensor. It is counted, like storage. */
+  node: { release(): void } | null = null;
+  /** @internal A leaf's gradient, which it owns. */
+  gradient: Tensor | null = null;
+  /** @internal No scope disposes this tensor. */
+  kept = false;
+  #storage: Storage | null;
+  #requiresGrad = false;
+
+  /** @internal */
+  constructor(storage: Storage, dtype: DType, shape: Shape, strides: Shape, offset: number, inScope = true) {
+    if (storage?.handle === undefined) throw new TypeError("make a Tensor with tensor(), zeros() or their kin");
+    if (shape.length > MAX_RANK) throw new RangeError(`${show(shape)} has more than the ${MAX_RANK} axes allowed`);
+    this.shape = shape;
+    this.dtype = dtype;
+    this.device = storage.device;
+    this.strides = strides;
+    this.offset = offset;
+    this.#storage = storage;
+    storage.holders++;
+    if (inScope && scoped.depth > 0) scoped.tensors.push(this);
+  }
+
+  /** The number of elements. */
+  get size(): number {
+    return sizeOf(this.shape);
+  }
+
+  /** Whether `backward` reaches this tensor. It can be set on a leaf: a tensor that no recorded op made. */
+  get requiresGrad(): boolean {
+    return this.#requiresGrad || this.node !== null;
+  }
+
+  set requiresGrad(value: boolean) {
+    if (this.node && !value) throw new Error("requiresGrad can be changed only on a leaf: use detach()");
+    if (value && !isFloating(this.dtype)) throw new TypeError(`a tensor of type ${this.dtype} cannot have a gradient`);
+    this.#requiresGrad = Boolean(value);
+  }
+
+  /** Whether this tensor has been freed, by `dispose` or by the end of its scope. */
+  get disposed(): boolean {
+    return this.#storage === null;
+  }
+
+  /** Lets go of this tensor's memory and its gradient now. Its views stay valid. A second call does nothing. */
+  dispose(): void {
+    if (this.#storage === null) return;
+    this.#storage.release();
+    this.#storage = null;
+    this.node?.release();
+    this.node = null;
+    this.dropGradient();
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  /** @internal */
+  get storage(): Storage {
+    if (this.#storage !== null) return this.#storage;
+    throw new Error(
+      `a ${this.dtype} tensor of shape ${show(this.shape)} was used after it was disposed. ` +
+        "To use a tensor after its scope has ended, return it from the scope or keep() it.",
+    );
+  }
+
+  /** @internal Another window on the same storage, outside the graph. */
+  view(shape: Shape = this.shape, strides: Shape = this.strides, offset: number = this.offset): Tensor {
+    return new Tensor(this.storage, this.dtype, shape, strides, offset);
+  }
+
+  /** @internal The same window, outside the graph and outside every scope. Whoever asks for it disposes it. */
+  hold(): Tensor {
+    return new Tensor(this.storage, this.dtype, this.shape, this.strides, this.offset, false);
+  }
+
+  /** @internal */
+  dropGradient(): void {
+    if (this.gradient?.kept === false) this.gradient.dispose();
+    this.gradient = null;
+  }
+
+  /** @internal Takes on the contents of a tensor of the same shape, and keeps its own identity. */
+  become(other: Tensor): void {
+    other.storage.holders++;
+    this.storage.release();
+    this.#storage = other.storage;
+    Object.assign(this, { dtype: other.dtype, device: other.device, strides: other.strides, offset: other.offset });
+  }
+}
+
+/** Throws unless `x` is a tensor. */
+export function checkTensor(op: string, x: unknown): asserts x is Tensor {
+  if (!(x instanceof Tensor)) throw new TypeError(`${op}: expected a tensor, got ${describe(x)}`);
+}
+
+/** Throws unless `x` and those of `others` that are given are tensors of one type on one device. */
+export function checkAlike(op: string, x: Tensor, ...others: (Tensor | undefined)[]): void {
+  checkTensor(op, x);
+  for (const other of others) {
+    if (other === undefined) continue;
+    checkTensor(op, other);
+    if (other.dtype !== x.dtype) throw new TypeError(`${op}: types ${x.dtype} and ${other.dtype} differ: use to()`);
+    if (other.device !== x.device) throw new TypeError(`${op}: devices ${x.device} and ${other.device} differ`);
+  }
+}
+
+/** The same, and that type must be a floating one. */
+export function checkFloating(op: string, x: Tensor, ...others: (Tensor | undefined)[]): void {
+  checkAlike(op, x, ...others);
+  if (!isFloating(x.dtype)) throw new TypeError(`${op}: expected a floating type, got ${x.dtype}: use to()`);
+}
+
+/** Throws unless `x` is an int32 tensor. */
+export function checkIndices(op: string, name: string, x: Tensor): void {
+  checkTensor(op, x);
+  if (x.dtype !== "int32") throw new TypeError(`${op}: ${name} must be int32, got ${x.dtype}`);
+}
+
+/** Functions whose first argument is a tensor, seen as its methods. */
+export type Methods<Functions> = {
+  [Name in keyof Functions]: Functions[Name] extends (x: Tensor, ...rest: infer Rest) => infer Result
+    ? (...rest: Rest) => Result
+    : never;
+};
+
+/** Makes `f(x, …)` available as `x.f(…)`. The caller declares the types, by merging `Methods` into `Tensor`. */
+export function addMethods(functions: Record<string, (x: Tensor, ...rest: never[]) => unknown>): void {
+  for (const [name, f] of Object.entries(functions)) {
+    function value(this: Tensor, ...rest: never[]): unknown {
+      return f(this, ...rest);
+    }
+    Object.defineProperty(Tensor.prototype, name, { value, writable: true, configurable: true });
+  }
+}
