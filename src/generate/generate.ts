@@ -1,0 +1,58 @@
+import { describe } from "../tensor/dtype.js";
+import { rand } from "../tensor/random.js";
+import { type Candidates, checkCount, Decoding, type DecodingOptions, type StepModel, tokenLimit } from "./decoding.js";
+
+export interface GenerateOptions<Source = unknown> extends DecodingOptions<Source> {
+  /** What the logits are divided by before sampling; 0 is greedy. Default 1 if topK or topP is given, and otherwise 0. */
+  temperature?: number;
+  /** Sample from only this many of the likeliest tokens. */
+  topK?: number;
+  /** Sample from only the fewest likeliest tokens that hold this share of the probability. */
+  topP?: number;
+}
+
+function sample({ tokens, logProbabilities }: Candidates, temperature: number, topP: number): number {
+  let total = 0;
+  const cumulative = Array.from(
+    logProbabilities,
+    (logp) => (total += Math.exp((logp - logProbabilities[0]) / temperature)),
+  );
+  const nucleus = cumulative.find((sum) => sum >= topP * total) ?? total;
+  using uniform = rand([]);
+  const drawn = uniform.item() * nucleus;
+  return tokens[
+    Math.max(
+      0,
+      cumulative.findIndex((sum) => sum > drawn),
+    )
+  ];
+}
+
+/**
+ * Yields the tokens that follow `source`, one at a time as they are chosen: greedily, or by sampling under
+ * `manualSeed`. Call `eval()` on the model first.
+ */
+export function* generate<Source, State>(
+  model: Omit<StepModel<Source, State>, "reorder">,
+  source: Source,
+  options: GenerateOptions<Source> = {},
+): Generator<number, void> {
+  const op = "generate";
+  const { topK, topP = 1, bos = 1, eos = 2 } = options;
+  const { temperature = topK === undefined && options.topP === undefined ? 0 : 1 } = options;
+  if (!Number.isFinite(temperature) || temperature < 0) {
+    throw new RangeError(`${op}: temperature must be 0 or more, got ${describe(temperature)}`);
+  }
+  if (!(topP > 0 && topP <= 1))
+    throw new RangeError(`${op}: topP must be above 0 and at most 1, got ${describe(topP)}`);
+  const count = topK === undefined ? Infinity : checkCount(op, "topK", topK, 1);
+  const limit = tokenLimit(op, source, options);
+
+  using decoding = new Decoding(op, model as StepModel<Source, State>, [source]);
+  for (let length = 0, token = bos; length < limit; length++) {
+    const candidates = decoding.step([token], temperature === 0 ? 1 : count);
+    token = temperature === 0 ? candidates.tokens[0] : sample(candidates, temperature, topP);
+    if (token === eos) return;
+    yield token;
+  }
+}

@@ -1,0 +1,116 @@
+// The paper's whole model: token ids in, scores for the next token out.
+
+import type { PositionOptions, TransformerOptions } from "../nn/index.js";
+import { Dropout, Embedding, KeyValueCache, Module, SinusoidalPositions, Transformer } from "../nn/index.js";
+import { type CrossEntropyOptions, type Indices, linear, linearCrossEntropy } from "../ops/index.js";
+import { listOf, longestOf, pad } from "../ops/packing.js";
+import { asIndices } from "../tensor/create.js";
+import { scope } from "../tensor/scope.js";
+import type { Tensor } from "../tensor/tensor.js";
+
+export interface TransformerModelOptions extends TransformerOptions {
+  /** The number of token ids, which both languages share. */
+  vocab: number;
+}
+
+/** Sentence pairs laid end to end, as `packBatch` in heed/text gives them. */
+export interface PackedPairs {
+  source: Indices;
+  sourceOffsets: ArrayLike<number>;
+  /** The decoder's input: each translation behind a start token. */
+  target: Indices;
+  targetOffsets: ArrayLike<number>;
+}
+
+/** Where the decoding of a batch has got to. */
+export interface DecodingState {
+  memory: Tensor;
+  memoryLengths: number[];
+  cache: KeyValueCache;
+}
+
+/** The Transformer for translation. One matrix embeds both languages and scores the output (section 3.4). */
+export class TransformerModel extends Module {
+  readonly embedding: Embedding;
+  readonly positions: SinusoidalPositions;
+  readonly dropout: Dropout;
+  readonly transformer: Transformer;
+  readonly dModel: number;
+
+  constructor({ vocab, dModel = 512, dropout = 0.1, ...options }: TransformerModelOptions) {
+    super();
+    this.dModel = dModel;
+    this.embedding = new Embedding(vocab, dModel);
+    this.positions = new SinusoidalPositions(dModel);
+    this.dropout = new Dropout(dropout);
+    this.transformer = new Transformer({ ...options, dModel, dropout });
+    // So that embeddings have unit variance once they are scaled, and so have the first logits.
+    const { weight } = this.embedding;
+    scope(() => weight.assign(weight.detach().div(Math.sqrt(dModel))));
+  }
+
+  #ids(ids: Indices): Tensor {
+    return asIndices("TransformerModel", "token ids", ids, this.embedding.weight.device);
+  }
+
+  #embed(ids: Tensor, where: PositionOptions): Tensor {
+    return this.dropout.forward(this.positions.forward(this.embedding.forward(ids).mul(Math.sqrt(this.dModel)), where));
+  }
+
+  /** Teacher forcing: the decoder reads the true translation, and predicts every next token at once. */
+  #teach({ source, sourceOffsets, target, targetOffsets }: PackedPairs): Tensor {
+    return this.transformer.forward(
+      this.#embed(this.#ids(source), { offsets: sourceOffsets }),
+      this.#embed(this.#ids(target), { offsets: targetOffsets }),
+      { sourceOffsets, targetOffsets },
+    );
+  }
+
+  /** The logits after each target token, [tokens, vocab]. */
+  forward(batch: PackedPairs): Tensor {
+    return linear(this.#teach(batch), this.embedding.weight);
+  }
+
+  /** The cross-entropy of those logits against `labels`, the tokens that should come next, without holding them all. */
+  loss(batch: PackedPairs & { labels: Indices }, options?: CrossEntropyOptions): Tensor {
+    return scope(() => linearCrossEntropy(this.#teach(batch), this.embedding.weight, this.#ids(batch.labels), options));
+  }
+
+  /** Encodes the sources. This and the methods below are what heed/generate asks of a model. */
+  start(sources: readonly ArrayLike<number>[]): DecodingState {
+    const memoryLengths = sources.map((source) => source.length);
+    const offsets = [0];
+    for (const length of memoryLengths) offsets.push(offsets[offsets.length - 1] + length);
+    const memory = scope(() => {
+      const ids = this.#ids(sources.flatMap((source) => Array.from(source)));
+      const packed = this.transformer.encoder.forward(this.#embed(ids, { offsets }), { offsets });
+      return pad(packed, offsets, longestOf(memoryLengths));
+    });
+    return { memory, memoryLengths, cache: new KeyValueCache() };
+  }
+
+  /** Reads one more token for each row, and gives the logits of the next, [rows, vocab]. */
+  step({ memory, memoryLengths, cache }: DecodingState, tokens: Indices): Tensor {
+    return scope(() => {
+      const x = this.#embed(this.#ids(tokens).unsqueeze(1), { start: cache.length });
+      const y = this.transformer.decoder.forward(x, memory, { memoryLengths, cache });
+      return linear(y.squeeze(1), this.embedding.weight);
+    });
+  }
+
+  /** Makes row i continue from what was row `parents[i]`. */
+  reorder(state: DecodingState, parents: Indices): void {
+    state.cache.reorder(parents);
+    if (state.cache.length > 0) return;
+    // Before the first step, the memory has not yet gone into the cache.
+    const lengths = state.memoryLengths;
+    state.memory = state.memory.embedding(this.#ids(parents));
+    state.memoryLengths = listOf(parents).map((parent) => lengths[parent]);
+  }
+
+  /** Frees a state. */
+  finish({ memory, cache }: DecodingState): void {
+    memory.dispose();
+    cache.dispose();
+  }
+}

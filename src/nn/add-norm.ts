@@ -1,0 +1,37 @@
+import { checkProbability } from "../ops/dropout.js";
+import { dropoutAdd } from "../ops/index.js";
+import type { Tensor } from "../tensor/tensor.js";
+import { LayerNorm } from "./basic.js";
+import { Module } from "./module.js";
+
+export interface AddNormOptions {
+  /** Default 512. */
+  dModel?: number;
+  /** On the sublayer's output. Default 0.1. */
+  dropout?: number;
+  /** Normalise the sublayer's input instead of the sum. Default false, as in the paper. */
+  normFirst?: boolean;
+}
+
+/**
+ * The "Add & Norm" of Figure 1, around a sublayer: LayerNorm(x + Dropout(Sublayer(x))).
+ * With `normFirst` it is x + Dropout(Sublayer(LayerNorm(x))), which bears higher learning rates.
+ */
+export class AddNorm extends Module {
+  readonly norm: LayerNorm;
+  readonly normFirst: boolean;
+  dropout: number;
+
+  constructor({ dModel = 512, dropout = 0.1, normFirst = false }: AddNormOptions = {}) {
+    super();
+    this.norm = new LayerNorm(dModel);
+    this.normFirst = normFirst;
+    this.dropout = checkProbability("AddNorm", dropout);
+  }
+
+  forward(x: Tensor, sublayer: (x: Tensor) => Tensor): Tensor {
+    const p = this.training ? this.dropout : 0;
+    if (this.normFirst) return dropoutAdd(sublayer(this.norm.forward(x)), x, p);
+    return this.norm.forward(dropoutAdd(sublayer(x), x, p));
+  }
+}

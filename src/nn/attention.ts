@@ -1,0 +1,161 @@
+import { checkProbability } from "../ops/dropout.js";
+import { attention, linear, packedAttention, where } from "../ops/index.js";
+import { type Indices, lengthsOf, listOf, longestOf, pad, unpad } from "../ops/packing.js";
+import { show } from "../tensor/layout.js";
+import { checkFloating, type Tensor } from "../tensor/tensor.js";
+import { Linear } from "./basic.js";
+import { type KeyValueCache, Past, Remembered } from "./cache.js";
+import { xavier } from "./init.js";
+import { checkSizes, Module } from "./module.js";
+
+export interface MultiHeadAttentionOptions {
+  /** Default 512. */
+  dModel?: number;
+  /** It must divide dModel. Default 8. */
+  heads?: number;
+  /** On the attention weights. Default 0, as in the paper. */
+  dropout?: number;
+}
+
+/** The options of `attention` for padded input, [batch, length, dModel], or of `packedAttention` for [tokens, dModel]. */
+export interface AttendOptions {
+  causal?: boolean;
+  /** For padded input. With a cache it covers every key so far. */
+  mask?: Tensor;
+  /** For padded input. With a cache it counts only the keys in this call. */
+  keyLengths?: Indices;
+  /** These make the input packed. */
+  queryOffsets?: Indices;
+  keyOffsets?: Indices;
+  maxQueryLength?: number;
+  maxKeyLength?: number;
+  cache?: KeyValueCache;
+}
+
+const NAME = "MultiHeadAttention";
+
+/** Section 3.2.2 of the paper: Concat(head₁, …, headₕ) Wᴼ, where headᵢ = Attention(Q Wᵢ^Q, K Wᵢ^K, V Wᵢ^V). */
+export class MultiHeadAttention extends Module {
+  /** W^Q, W^K and W^V of every head, stacked in that order, so that self-attention needs one product. */
+  readonly qkv: Linear;
+  readonly output: Linear;
+  readonly dModel: number;
+  readonly heads: number;
+  dropout: number;
+
+  constructor({ dModel = 512, heads = 8, dropout = 0 }: MultiHeadAttentionOptions = {}) {
+    super();
+    checkSizes(NAME, { dModel, heads });
+    if (dModel % heads !== 0) throw new RangeError(`${NAME}: ${heads} heads do not divide dModel ${dModel}`);
+    this.dModel = dModel;
+    this.heads = heads;
+    this.dropout = checkProbability(NAME, dropout);
+    this.qkv = new Linear(dModel, 3 * dModel);
+    this.output = new Linear(dModel, dModel);
+    xavier(this.qkv);
+    xavier(this.output);
+  }
+
+  /** Queries come from x, and keys and values from `memory`. For self-attention, that is x itself. */
+  forward(x: Tensor, memory: Tensor = x, options: AttendOptions = {}): Tensor {
+    this.#check(x, memory, options);
+    if (options.cache) return this.output.forward(this.#cached(x, memory, options, options.cache));
+    const [q, k, v] =
+      memory === x
+        ? this.qkv.forward(x).split(this.dModel, -1)
+        : [this.#project(x, 0, 1), ...this.#project(memory, 1, 3).split(this.dModel, -1)];
+    return this.output.forward(this.#attend(q, k, v, options));
+  }
+
+  /** Parts `from` to `to` of Q, K and V. */
+  #project(x: Tensor, from: number, to: number): Tensor {
+    const part = (whole: Tensor): Tensor => whole.slice(0, from * this.dModel, to * this.dModel);
+    return linear(x, part(this.qkv.weight), this.qkv.bias && part(this.qkv.bias));
+  }
+
+  /** Cuts the projections into heads, attends, and joins the heads again. Only the attention itself touches memory. */
+  #attend(q: Tensor, k: Tensor, v: Tensor, options: AttendOptions): Tensor {
+    const { queryOffsets } = options;
+    const dropout = this.training ? this.dropout : 0;
+    const [qs, ks, vs] = [q, k, v].map((x) =>
+      x.reshape([...x.shape.slice(0, -1), this.heads, this.dModel / this.heads]),
+    );
+    if (queryOffsets) return packedAttention(qs, ks, vs, { ...options, queryOffsets, dropout }).reshape(q.shape);
+    const y = attention(qs.transpose(1, 2), ks.transpose(1, 2), vs.transpose(1, 2), { ...options, dropout });
+    return y.transpose(1, 2).reshape(q.shape);
+  }
+
+  /** A cache holds padded rows, so packed input is padded on the way in and packed again on the way out. */
+  #cached(x: Tensor, memory: Tensor, options: AttendOptions, cache: KeyValueCache): Tensor {
+    const { causal, mask, queryOffsets, keyOffsets = queryOffsets } = options;
+    const queries = padded(x, queryOffsets);
+    const keys = (): Padded => padded(memory, keyOffsets, options.keyLengths);
+    let y: Tensor;
+    if (memory === x) {
+      const past = cache.pasts.get(this) ?? new Past();
+      cache.pasts.set(this, past);
+      const [q, added] = this.qkv.forward(queries.rows).split([this.dModel, 2 * this.dModel], -1);
+      const [k, v] = past.append(added, queries.lengths ?? keys().lengths).split(this.dModel, -1);
+      const real = past.real?.unsqueeze(1).unsqueeze(1);
+      const both = real && mask && (mask.dtype === "bool" ? mask.logicalAnd(real) : where(real, mask, -Infinity));
+      y = this.#attend(q, k, v, { causal, mask: both ?? real ?? mask });
+    } else {
+      if (!cache.memories.has(this)) {
+        const { rows, lengths } = keys();
+        cache.memories.set(this, new Remembered(this.#project(rows, 1, 3), lengths));
+      }
+      y = this.#attendRemembered(this.#project(queries.rows, 0, 1), cache.memories.get(this) as Remembered, options);
+    }
+    return queryOffsets ? unpad(y, listOf(queryOffsets), x.shape[0]) : y;
+  }
+
+  #attendRemembered(q: Tensor, remembered: Remembered, { causal, mask, queryOffsets }: AttendOptions): Tensor {
+    if (causal && queryOffsets) throw new Error(`${NAME}: packed cross-attention with a cache cannot be causal`);
+    // Rows that share their keys attend as one row with more queries, unless a mask has to tell them apart.
+    if (causal || mask) remembered.ungroup();
+    const { keysAndValues, lengths, group } = remembered;
+    const [batch, length] = [keysAndValues.shape[0], q.shape[1]];
+    if (q.shape[0] !== batch * group) {
+      throw new RangeError(`KeyValueCache: it holds a batch of ${batch * group}, but was given one of ${q.shape[0]}`);
+    }
+    const [k, v] = keysAndValues.split(this.dModel, -1);
+    const grouped = q.reshape([batch, group * length, this.dModel]);
+    return this.#attend(grouped, k, v, { causal, mask, keyLengths: lengths }).reshape(q.shape);
+  }
+
+  #check(x: Tensor, memory: Tensor, { queryOffsets, keyOffsets, mask, keyLengths }: AttendOptions): void {
+    checkFloating(NAME, x, memory);
+    const layout = queryOffsets ? ["tokens", this.dModel] : ["batch", "length", this.dModel];
+    const odd = [x, memory].find(({ shape }) => shape.length !== layout.length || shape.at(-1) !== this.dModel);
+    if (odd) {
+      const why = `${queryOffsets ? "with" : "without"} offsets, input is [${layout.join(", ")}]`;
+      throw new RangeError(`${NAME}: ${why}, got ${show(odd.shape)}`);
+    }
+    if (queryOffsets && (mask || keyLengths)) throw new Error(`${NAME}: packed input takes no mask and no lengths`);
+    if (queryOffsets ? memory !== x && !keyOffsets : keyOffsets) {
+      throw new Error(
+        `${NAME}: the input and the memory must both be packed, each with its offsets, or both be padded`,
+      );
+    }
+  }
+}
+
+interface Padded {
+  rows: Tensor;
+  lengths: readonly number[] | undefined;
+}
+
+function padded(x: Tensor, offsets: Indices | undefined, given?: Indices): Padded {
+  if (offsets) {
+    const lengths = lengthsOf(NAME, listOf(offsets), x.shape[0]);
+    return { rows: pad(x, listOf(offsets), longestOf(lengths)), lengths };
+  }
+  const lengths = given && listOf(given);
+  if (
+    lengths &&
+    (lengths.length !== x.shape[0] || !lengths.every((n) => Number.isInteger(n) && n >= 0 && n <= x.shape[1]))
+  ) {
+    throw new RangeError(`${NAME}: the lengths ${show(lengths)} do not fit ${show(x.shape)}`);
+  }
+  return { rows: x, lengths };
+}

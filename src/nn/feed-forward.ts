@@ -1,0 +1,40 @@
+import type { Activation } from "../ops/index.js";
+import { checkActivation } from "../ops/matmul.js";
+import type { Tensor } from "../tensor/tensor.js";
+import { Dropout, Linear } from "./basic.js";
+import { xavier } from "./init.js";
+import { checkSizes, Module } from "./module.js";
+
+export interface FeedForwardOptions {
+  /** Default 512. */
+  dModel?: number;
+  /** The width of the inner layer. Default 2048. */
+  dFF?: number;
+  /** Default "relu". */
+  activation?: Activation;
+  /** On the inner layer's output. Default 0, as in the paper. */
+  dropout?: number;
+}
+
+/** Equation 2 of the paper, at each position alike: FFN(x) = max(0, x W₁ + b₁) W₂ + b₂. */
+export class FeedForward extends Module {
+  readonly inner: Linear;
+  readonly outer: Linear;
+  readonly dropout: Dropout;
+  readonly activation: Activation;
+
+  constructor({ dModel = 512, dFF = 2048, activation = "relu", dropout = 0 }: FeedForwardOptions = {}) {
+    super();
+    checkSizes("FeedForward", { dModel, dFF });
+    this.activation = checkActivation("FeedForward", activation);
+    this.inner = new Linear(dModel, dFF);
+    this.outer = new Linear(dFF, dModel);
+    this.dropout = new Dropout(dropout);
+    xavier(this.inner);
+    xavier(this.outer);
+  }
+
+  forward(x: Tensor): Tensor {
+    return this.outer.forward(this.dropout.forward(this.inner.forward(x, { activation: this.activation })));
+  }
+}

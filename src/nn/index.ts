@@ -1,0 +1,9 @@
+// heed/nn: modules. Input is batch first.
+export { AddNorm, type AddNormOptions } from "./add-norm.js";
+export { type AttendOptions, MultiHeadAttention, type MultiHeadAttentionOptions } from "./attention.js";
+export { Dropout, Embedding, LayerNorm, Linear, Sequential } from "./basic.js";
+export { KeyValueCache } from "./cache.js";
+export { FeedForward, type FeedForwardOptions } from "./feed-forward.js";
+export { Module, parameter, type State } from "./module.js";
+export { LearnedPositions, type PositionOptions, SinusoidalPositions } from "./positions.js";
+export * from "./transformer.js";

@@ -1,0 +1,89 @@
+// Positional encodings (section 3.5 of the paper). Both modules add theirs to x.
+import { type Indices, lengthsOf, listOf, longestOf } from "../ops/packing.js";
+import { tensor } from "../tensor/create.js";
+import { show } from "../tensor/layout.js";
+import { randn } from "../tensor/random.js";
+import { keep } from "../tensor/scope.js";
+import { checkFloating, type Tensor } from "../tensor/tensor.js";
+import { checkSizes, Module, parameter } from "./module.js";
+
+/** Without `offsets`, x is [..., length, dModel]. */
+export interface PositionOptions {
+  /** x is [tokens, dModel], and positions start again with each sentence. */
+  offsets?: Indices;
+  /** The position of the first token: when decoding, the number of tokens before it. Default 0. */
+  start?: number;
+}
+
+/** x plus the rows of `table(length)`, which must have at least that many. */
+function addRows(
+  name: string,
+  x: Tensor,
+  width: number,
+  options: PositionOptions,
+  table: (length: number) => Tensor,
+): Tensor {
+  const { offsets, start = 0 } = options;
+  checkFloating(name, x);
+  checkSizes(name, { start }, 0);
+  if (x.shape.at(-1) !== width || (offsets ? x.shape.length !== 2 : x.shape.length < 2)) {
+    throw new RangeError(`${name}: expected [${offsets ? "tokens" : "..., length"}, ${width}], got ${show(x.shape)}`);
+  }
+  const rows = x.shape[x.shape.length - 2];
+  if (!offsets) return x.add(table(start + rows).slice(0, start, start + rows));
+
+  const firsts = listOf(offsets);
+  const lengths = lengthsOf(name, firsts, rows);
+  const positions = new Int32Array(rows);
+  for (const [s, length] of lengths.entries()) for (let i = 0; i < length; i++) positions[firsts[s] + i] = start + i;
+  return x.add(table(start + longestOf(lengths)).embedding(tensor(positions, { device: x.device })));
+}
+
+/** PE(pos, 2i) = sin(pos / 10000^(2i / dModel)), and PE(pos, 2i + 1) is its cosine. There is no longest sentence. */
+export class SinusoidalPositions extends Module {
+  /** Private, so that it is not saved with the model. */
+  #table: Tensor | undefined;
+
+  constructor(readonly dModel: number) {
+    super();
+    checkSizes("SinusoidalPositions", { dModel });
+  }
+
+  forward(x: Tensor, options: PositionOptions = {}): Tensor {
+    return addRows("SinusoidalPositions", x, this.dModel, options, (length) => this.#rows(length, x));
+  }
+
+  #rows(length: number, { dtype, device }: Tensor): Tensor {
+    const table = this.#table;
+    if (table && table.shape[0] >= length && table.dtype === dtype && table.device === device) return table;
+    const shape = [2 ** Math.ceil(Math.log2(Math.max(64, length))), this.dModel];
+    const values = new Float64Array(shape[0] * this.dModel).map((_, at) => {
+      const [position, column] = [Math.floor(at / this.dModel), at % this.dModel];
+      const angle = position / 10000 ** ((column - (column % 2)) / this.dModel);
+      return column % 2 === 0 ? Math.sin(angle) : Math.cos(angle);
+    });
+    this.#table = keep(tensor(values, { shape, dtype, device }));
+    table?.dispose();
+    return this.#table;
+  }
+}
+
+/** A learned vector for each of the first `maxLength` positions. They start normal, with deviation 0.02. */
+export class LearnedPositions extends Module {
+  readonly weight: Tensor;
+
+  constructor(maxLength: number, dModel: number) {
+    super();
+    checkSizes("LearnedPositions", { maxLength, dModel });
+    using unit = randn([maxLength, dModel]);
+    this.weight = parameter(unit.mul(0.02));
+  }
+
+  forward(x: Tensor, options: PositionOptions = {}): Tensor {
+    const [maxLength, dModel] = this.weight.shape;
+    return addRows("LearnedPositions", x, dModel, options, (length) => {
+      if (length <= maxLength) return this.weight;
+      throw new RangeError(`LearnedPositions: ${length} positions are needed, but only ${maxLength} were learned`);
+    });
+  }
+}

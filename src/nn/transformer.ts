@@ -1,0 +1,222 @@
+// Figure 1 of the paper: the encoder and decoder layers, their stacks, and the two together.
+import type { Activation, Indices } from "../ops/index.js";
+import { scope } from "../tensor/scope.js";
+import { checkTensor, type Tensor } from "../tensor/tensor.js";
+import { AddNorm } from "./add-norm.js";
+import { type AttendOptions, MultiHeadAttention } from "./attention.js";
+import { LayerNorm } from "./basic.js";
+import type { KeyValueCache } from "./cache.js";
+import { FeedForward } from "./feed-forward.js";
+import { xavier } from "./init.js";
+import { checkSizes, Module } from "./module.js";
+
+/** The defaults are the paper's base model. */
+export interface LayerOptions {
+  /** Default 512. */
+  dModel?: number;
+  /** Default 8. */
+  heads?: number;
+  /** Default 2048. */
+  dFF?: number;
+  /** On each sublayer's output. Default 0.1. */
+  dropout?: number;
+  /** On the attention weights. Default 0. */
+  attentionDropout?: number;
+  /** Inside the feed-forward block. Default 0. */
+  activationDropout?: number;
+  /** Default "relu". */
+  activation?: Activation;
+  /** Pre-norm. Default false. */
+  normFirst?: boolean;
+}
+
+export interface StackOptions extends LayerOptions {
+  /** Default 6. */
+  layers?: number;
+  /** A layer norm after the last layer. By default, there is one with `normFirst`. */
+  finalNorm?: boolean;
+}
+
+export interface TransformerOptions extends Omit<StackOptions, "layers"> {
+  /** Default 6. */
+  encoderLayers?: number;
+  /** Default 6. */
+  decoderLayers?: number;
+}
+
+/** How a batch is laid out: padded, [batch, length, dModel], or with `offsets` packed, [tokens, dModel]. */
+export interface EncodeOptions {
+  /** The real length of each padded sentence. */
+  lengths?: Indices;
+  offsets?: Indices;
+  /** At least the longest sentence. Needed when the offsets are a tensor. */
+  maxLength?: number;
+  mask?: Tensor;
+  /** By default, false in an encoder and true in a decoder. */
+  causal?: boolean;
+  cache?: KeyValueCache;
+}
+
+/** The same, with the layout of the encoder's output. */
+export interface DecodeOptions extends EncodeOptions {
+  memoryLengths?: Indices;
+  memoryOffsets?: Indices;
+  maxMemoryLength?: number;
+  memoryMask?: Tensor;
+}
+
+function toItself(
+  { lengths, offsets, maxLength, mask, causal, cache }: EncodeOptions,
+  byDefault: boolean,
+): AttendOptions {
+  return {
+    keyLengths: lengths,
+    queryOffsets: offsets,
+    maxQueryLength: maxLength,
+    mask,
+    causal: causal ?? byDefault,
+    cache,
+  };
+}
+
+function toMemory(options: DecodeOptions): AttendOptions {
+  return {
+    keyLengths: options.memoryLengths,
+    queryOffsets: options.offsets,
+    keyOffsets: options.memoryOffsets,
+    maxQueryLength: options.maxLength,
+    maxKeyLength: options.maxMemoryLength,
+    mask: options.memoryMask,
+    cache: options.cache,
+  };
+}
+
+/** Self-attention, then the feed-forward block. */
+export class TransformerEncoderLayer extends Module {
+  readonly selfAttention: MultiHeadAttention;
+  readonly feedForward: FeedForward;
+  readonly addNorm1: AddNorm;
+  readonly addNorm2: AddNorm;
+
+  constructor(options: LayerOptions = {}) {
+    super();
+    this.selfAttention = new MultiHeadAttention({ ...options, dropout: options.attentionDropout });
+    this.feedForward = new FeedForward({ ...options, dropout: options.activationDropout });
+    this.addNorm1 = new AddNorm(options);
+    this.addNorm2 = new AddNorm(options);
+  }
+
+  forward(x: Tensor, options: EncodeOptions = {}): Tensor {
+    x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, h, toItself(options, false)));
+    return this.addNorm2.forward(x, (h) => this.feedForward.forward(h));
+  }
+}
+
+/** Masked self-attention, attention to the encoder's output, then the feed-forward block. */
+export class TransformerDecoderLayer extends Module {
+  readonly selfAttention: MultiHeadAttention;
+  readonly crossAttention: MultiHeadAttention;
+  readonly feedForward: FeedForward;
+  readonly addNorm1: AddNorm;
+  readonly addNorm2: AddNorm;
+  readonly addNorm3: AddNorm;
+
+  constructor(options: LayerOptions = {}) {
+    super();
+    this.selfAttention = new MultiHeadAttention({ ...options, dropout: options.attentionDropout });
+    this.crossAttention = new MultiHeadAttention({ ...options, dropout: options.attentionDropout });
+    this.feedForward = new FeedForward({ ...options, dropout: options.activationDropout });
+    this.addNorm1 = new AddNorm(options);
+    this.addNorm2 = new AddNorm(options);
+    this.addNorm3 = new AddNorm(options);
+    // Here the queries and the keys with their values are two products, so each starts as a layer of its own.
+    const { qkv, dModel } = this.crossAttention;
+    scope(() => {
+      for (const weight of qkv.weight.detach().split([dModel, 2 * dModel])) xavier({ weight });
+    });
+  }
+
+  forward(x: Tensor, memory: Tensor, options: DecodeOptions = {}): Tensor {
+    checkTensor("TransformerDecoderLayer: memory", memory);
+    x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, h, toItself(options, true)));
+    x = this.addNorm2.forward(x, (h) => this.crossAttention.forward(h, memory, toMemory(options)));
+    return this.addNorm3.forward(x, (h) => this.feedForward.forward(h));
+  }
+}
+
+function finalNormOf({ dModel = 512, normFirst = false, finalNorm = normFirst }: StackOptions): LayerNorm | undefined {
+  return finalNorm ? new LayerNorm(dModel) : undefined;
+}
+
+/** A stack of encoder layers. With `causal` and a cache, it is also a language model's body. */
+export class TransformerEncoder extends Module {
+  readonly layers: readonly TransformerEncoderLayer[];
+  readonly norm: LayerNorm | undefined;
+
+  constructor({ layers = 6, ...options }: StackOptions = {}) {
+    super();
+    checkSizes("TransformerEncoder", { layers });
+    this.layers = Array.from({ length: layers }, () => new TransformerEncoderLayer(options));
+    this.norm = finalNormOf(options);
+  }
+
+  forward(x: Tensor, options: EncodeOptions = {}): Tensor {
+    for (const layer of this.layers) x = layer.forward(x, options);
+    return this.norm?.forward(x) ?? x;
+  }
+}
+
+/** A stack of decoder layers. */
+export class TransformerDecoder extends Module {
+  readonly layers: readonly TransformerDecoderLayer[];
+  readonly norm: LayerNorm | undefined;
+
+  constructor({ layers = 6, ...options }: StackOptions = {}) {
+    super();
+    checkSizes("TransformerDecoder", { layers });
+    this.layers = Array.from({ length: layers }, () => new TransformerDecoderLayer(options));
+    this.norm = finalNormOf(options);
+  }
+
+  forward(x: Tensor, memory: Tensor, options: DecodeOptions = {}): Tensor {
+    for (const layer of this.layers) x = layer.forward(x, memory, options);
+    return this.norm?.forward(x) ?? x;
+  }
+}
+
+/** Padded input needs only the source's lengths, since no real target position can see the padding after it. */
+export interface SequenceOptions {
+  sourceLengths?: Indices;
+  sourceOffsets?: Indices;
+  targetOffsets?: Indices;
+  maxSourceLength?: number;
+  maxTargetLength?: number;
+}
+
+/** An encoder and a causal decoder, from vectors to vectors. */
+export class Transformer extends Module {
+  readonly encoder: TransformerEncoder;
+  readonly decoder: TransformerDecoder;
+
+  constructor({ encoderLayers, decoderLayers, ...options }: TransformerOptions = {}) {
+    super();
+    this.encoder = new TransformerEncoder({ ...options, layers: encoderLayers });
+    this.decoder = new TransformerDecoder({ ...options, layers: decoderLayers });
+  }
+
+  forward(source: Tensor, target: Tensor, options: SequenceOptions = {}): Tensor {
+    const { sourceLengths, sourceOffsets, targetOffsets, maxSourceLength, maxTargetLength } = options;
+    const memory = this.encoder.forward(source, {
+      lengths: sourceLengths,
+      offsets: sourceOffsets,
+      maxLength: maxSourceLength,
+    });
+    return this.decoder.forward(target, memory, {
+      offsets: targetOffsets,
+      maxLength: maxTargetLength,
+      memoryLengths: sourceLengths,
+      memoryOffsets: sourceOffsets,
+      maxMemoryLength: maxSourceLength,
+    });
+  }
+}

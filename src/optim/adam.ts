@@ -1,0 +1,46 @@
+import { launch } from "../native/launch.js";
+import { contiguous, reshape } from "../tensor/kernels.js";
+import type { Tensor } from "../tensor/tensor.js";
+import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
+
+export interface AdamOptions extends OptimizerOptions {
+  /** The decay of the averages of the gradient and of its square. Default [0.9, 0.999]; the paper has [0.9, 0.98]. */
+  betas?: readonly [number, number];
+  /** Default 1e-8; the paper has 1e-9. */
+  eps?: number;
+}
+
+const MOMENTS = ["mean", "square"];
+
+/** Adam (Kingma and Ba, 2015). `weightDecay` · parameter is added to the gradient; it is 0 by default. */
+export class Adam extends Optimizer {
+  readonly betas: readonly [number, number];
+  readonly eps: number;
+  protected readonly decoupled: boolean = false;
+
+  constructor(parameters: Parameters, { betas = [0.9, 0.999], eps = 1e-8, ...options }: AdamOptions = {}) {
+    super(parameters, options, MOMENTS);
+    const { name } = this.constructor;
+    this.betas = [checkRange(name, "betas[0]", betas[0], 1), checkRange(name, "betas[1]", betas[1], 1)];
+    this.eps = checkRange(name, "eps", eps);
+  }
+
+  protected update(slot: Slot, gradient: Tensor, rate: number): void {
+    const { parameter, steps, weightDecay = 0 } = slot;
+    const dense = contiguous(parameter);
+    const flat = [dense, ...MOMENTS.map((name) => this.moment(slot, name)), gradient].map((x) => reshape(x, [x.size]));
+    const [l2, decay] = this.decoupled ? [0, 1 - rate * weightDecay] : [weightDecay, 1];
+    launch("adam", ...flat, rate, ...this.betas, this.eps, l2, decay, steps);
+    if (dense !== parameter) parameter.assign(dense);
+    parameter.storage.version++;
+  }
+}
+
+/** Adam that shrinks the parameter itself by lr · `weightDecay` (Loshchilov and Hutter, 2019), 0.01 by default. */
+export class AdamW extends Adam {
+  protected override readonly decoupled = true;
+
+  constructor(parameters: Parameters, { weightDecay = 0.01, ...options }: AdamOptions = {}) {
+    super(parameters, { ...options, weightDecay });
+  }
+}

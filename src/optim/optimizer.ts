@@ -1,0 +1,143 @@
+import { noGrad } from "../autograd/mode.js";
+import "../ops/index.js";
+import { tensor } from "../tensor/create.js";
+import { accumulatorOf, describe } from "../tensor/dtype.js";
+import { filled } from "../tensor/kernels.js";
+import { sameShape, show } from "../tensor/layout.js";
+import { keep, scope } from "../tensor/scope.js";
+import { checkFloating, Tensor } from "../tensor/tensor.js";
+import type { Schedule } from "./schedules.js";
+
+export interface OptimizerOptions {
+  /** A number, or a function of the step, counted from 1. Default 0.001. */
+  lr?: number | Schedule;
+  weightDecay?: number;
+}
+
+/** Parameters with settings of their own. */
+export interface ParameterGroup extends OptimizerOptions {
+  params: Iterable<Tensor>;
+}
+
+export type Parameters = Iterable<Tensor> | Iterable<ParameterGroup>;
+
+/** One parameter, and what an optimiser knows about it. */
+export interface Slot extends OptimizerOptions {
+  readonly parameter: Tensor;
+  /** How many steps have found it with a gradient. */
+  steps: number;
+  /** Tensors of its shape, such as Adam's averages, made at first use. */
+  readonly moments: Map<string, Tensor>;
+}
+
+export function checkRange(owner: string, name: string, value: number, below = Infinity): number {
+  if (typeof value === "number" && value >= 0 && value < below) return value;
+  throw new RangeError(`${owner}: ${name} must be at least 0 and below ${below}, got ${describe(value)}`);
+}
+
+/** What the optimisers share: groups, schedules and saved state. */
+export abstract class Optimizer {
+  /** The rate of every group that has none of its own. It can be changed between steps. */
+  lr: number | Schedule;
+  /** How many times `step` has been called. */
+  steps = 0;
+  readonly #name = this.constructor.name;
+  readonly #slots: Slot[];
+  readonly #momentNames: readonly string[];
+
+  constructor(
+    parameters: Parameters,
+    { lr = 1e-3, weightDecay = 0 }: OptimizerOptions,
+    momentNames: readonly string[],
+  ) {
+    if (!parameters?.[Symbol.iterator]) {
+      throw new TypeError(`${this.#name}: expected a list such as model.parameters(), got ${describe(parameters)}`);
+    }
+    this.lr = lr;
+    this.#momentNames = momentNames;
+    const slots = new Map<Tensor, Slot>();
+    for (const entry of parameters) {
+      const group = entry instanceof Tensor || !entry?.params ? { params: [entry as Tensor] } : entry;
+      const settings = {
+        lr: group.lr,
+        weightDecay: checkRange(this.#name, "weightDecay", group.weightDecay ?? weightDecay),
+      };
+      const rate = group.lr ?? lr;
+      if (typeof rate !== "function") checkRange(this.#name, "lr", rate);
+      for (const parameter of group.params) {
+        checkFloating(this.#name, parameter);
+        if (parameter.node) throw new Error(`${this.#name}: only a leaf can be optimised, not the result of an op`);
+        const earlier = slots.get(parameter);
+        if (earlier && (earlier.lr !== settings.lr || earlier.weightDecay !== settings.weightDecay)) {
+          throw new Error(`${this.#name}: a parameter of shape ${show(parameter.shape)} is in two different groups`);
+        }
+        slots.set(parameter, { parameter, ...settings, steps: 0, moments: new Map() });
+      }
+    }
+    if (slots.size === 0) throw new Error(`${this.#name}: there are no parameters to optimise`);
+    this.#slots = [...slots.values()];
+  }
+
+  /** Changes `slot.parameter` in place. */
+  protected abstract update(slot: Slot, gradient: Tensor, rate: number): void;
+
+  /** One of a slot's moments. They start at zero, and follow their parameter to another type or device. */
+  protected moment({ parameter, moments }: Slot, name: string): Tensor {
+    const like = { dtype: accumulatorOf(parameter.dtype), device: parameter.device };
+    const moment = moments.get(name) ?? keep(filled(parameter.shape, like, 0));
+    if (moment.dtype !== like.dtype || moment.device !== like.device)
+      moment.become(moment.to(like.dtype).to(like.device));
+    moments.set(name, moment);
+    return moment;
+  }
+
+  /** Updates every parameter that has a gradient. */
+  step(): void {
+    const rates = this.#slots.map(({ lr = this.lr }) =>
+      checkRange(this.#name, "lr", typeof lr === "function" ? lr(this.steps + 1) : lr),
+    );
+    this.steps++;
+    for (const [i, slot] of this.#slots.entries()) {
+      const gradient = slot.parameter.grad;
+      if (!gradient) continue;
+      slot.steps++;
+      noGrad(() => scope(() => this.update(slot, gradient, rates[i])));
+    }
+  }
+
+  /** Frees every gradient and sets it to null. */
+  zeroGrad(): void {
+    for (const { parameter } of this.#slots) parameter.dropGradient();
+  }
+
+  /** `steps`, and for the i-th parameter `i.steps` and its moments. The moments are the live tensors, not copies. */
+  stateDict(): Map<string, Tensor> {
+    const count = (steps: number): Tensor => tensor(steps, { dtype: "int32" });
+    const state = new Map([["steps", count(this.steps)]]);
+    for (const [i, slot] of this.#slots.entries()) {
+      state.set(`${i}.steps`, count(slot.steps));
+      for (const name of this.#momentNames) state.set(`${i}.${name}`, this.moment(slot, name));
+    }
+    return state;
+  }
+
+  /** Continues from the state of an optimiser of the same kind. If anything is wrong, nothing is changed. */
+  loadStateDict(state: ReadonlyMap<string, Tensor>): void {
+    const op = `${this.#name}.loadStateDict`;
+    if (!(state instanceof Map)) throw new TypeError(`${op}: expected a Map of tensors, got ${describe(state)}`);
+    scope(() => {
+      const own = this.stateDict();
+      const unknown = [...state.keys()].find((name) => !own.has(name));
+      if (unknown !== undefined) throw new Error(`${op}: the state has an unknown entry, ${unknown}`);
+      const pairs = [...own].map(([name, to]) => {
+        const from = state.get(name);
+        if (!(from instanceof Tensor)) throw new Error(`${op}: the state lacks ${name}`);
+        if (sameShape(from.shape, to.shape)) return [to, from.detach().to(to.dtype).to(to.device)];
+        throw new RangeError(`${op}: ${name} is ${show(from.shape)} in the state, but ${show(to.shape)} here`);
+      });
+      for (const [to, from] of pairs) to.assign(from);
+      this.steps = state.get("steps").item();
+      for (const [i, slot] of this.#slots.entries()) slot.steps = state.get(`${i}.steps`).item();
+    });
+  }
+}
