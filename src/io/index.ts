@@ -1,0 +1,2 @@
+// heed/io: tensors in files.
+export { loadSafetensors, saveSafetensors } from "./safetensors.js";

@@ -1,0 +1,118 @@
+// Tensors to and from safetensors files, a chunk at a time, so that a file may be larger than any one buffer.
+import { randomUUID } from "node:crypto";
+import { type FileHandle, open, rename, rm, writeFile } from "node:fs/promises";
+import { addon, type HostArray } from "../native/addon.js";
+import "../ops/index.js";
+import { allocate } from "../tensor/create.js";
+import { BYTES, type DType, describe } from "../tensor/dtype.js";
+import { contiguous } from "../tensor/kernels.js";
+import { scope } from "../tensor/scope.js";
+import { checkTensor, type Tensor } from "../tensor/tensor.js";
+import {
+  type Entry,
+  encodeHeader,
+  readExactly,
+  readHeader,
+  STORED_BYTES,
+  type StoredType,
+} from "./safetensors-header.js";
+
+const CHUNK_BYTES = 1 << 24;
+
+const STORED_AS: Record<DType, StoredType> = {
+  float32: "F32",
+  float64: "F64",
+  bfloat16: "BF16",
+  int32: "I32",
+  bool: "BOOL",
+};
+
+function fromHalf(bits: number): number {
+  const [sign, exponent, fraction] = [bits >> 15 ? -1 : 1, (bits >> 10) & 31, (bits & 1023) / 1024];
+  if (exponent === 31) return fraction ? Number.NaN : sign * Infinity;
+  return sign * (exponent ? (1 + fraction) * 2 ** (exponent - 15) : fraction * 2 ** -14);
+}
+
+function fromLong(value: bigint): number {
+  if (BigInt.asIntN(32, value) !== value) throw new RangeError(`the integer ${value} does not fit int32`);
+  return Number(value);
+}
+
+/** The type that each stored one is loaded as, and the conversion where the bytes are not the same. */
+const LOADED_AS: Record<StoredType, [DType, ((bytes: ArrayBuffer) => HostArray)?]> = {
+  F64: ["float64"],
+  F32: ["float32"],
+  BF16: ["bfloat16"],
+  I32: ["int32"],
+  F16: ["float32", (bytes) => new Float32Array(new Uint16Array(bytes)).map(fromHalf)],
+  I64: ["int32", (bytes) => Int32Array.from(new BigInt64Array(bytes), fromLong)],
+  I16: ["int32", (bytes) => new Int32Array(new Int16Array(bytes))],
+  I8: ["int32", (bytes) => new Int32Array(new Int8Array(bytes))],
+  U8: ["int32", (bytes) => new Int32Array(new Uint8Array(bytes))],
+  BOOL: ["bool", (bytes) => new Uint8Array(bytes).map((byte) => Math.min(byte, 1))],
+};
+
+async function readInto(x: Tensor, file: FileHandle, { type, start }: Entry): Promise<void> {
+  const [width, convert] = [STORED_BYTES[type], LOADED_AS[type][1]];
+  for (let first = 0; first < x.size; first += CHUNK_BYTES / width) {
+    const bytes = new Uint8Array(Math.min(CHUNK_BYTES, (x.size - first) * width));
+    await readExactly(file, bytes, start + first * width);
+    addon.upload(x.storage.handle, first * BYTES[x.dtype], convert ? convert(bytes.buffer) : bytes);
+  }
+}
+
+/** The tensors of a safetensors file, on the CPU. F16 becomes float32, and every integer type int32. */
+export async function loadSafetensors(path: string): Promise<Map<string, Tensor>> {
+  const state = new Map<string, Tensor>();
+  const file = await open(path);
+  try {
+    for (const entry of await readHeader(file)) {
+      const x = allocate("loadSafetensors", entry.shape, { dtype: LOADED_AS[entry.type][0] });
+      state.set(entry.name, x);
+      await readInto(x, file, entry);
+    }
+    return state;
+  } catch (cause) {
+    for (const x of state.values()) x.dispose();
+    throw new Error(`cannot load ${path}: ${(cause as Error).message}`, { cause });
+  } finally {
+    await file.close();
+  }
+}
+
+function bytesOf(x: Tensor): Uint8Array[] {
+  return scope(() => {
+    const { storage, offset } = contiguous(x);
+    const total = x.size * BYTES[x.dtype];
+    return Array.from({ length: Math.ceil(total / CHUNK_BYTES) }, (_, i) => {
+      const bytes = new Uint8Array(Math.min(CHUNK_BYTES, total - i * CHUNK_BYTES));
+      addon.download(storage.handle, offset * BYTES[x.dtype] + i * CHUNK_BYTES, bytes);
+      return bytes;
+    });
+  });
+}
+
+/** Writes the values that `state` has at the call. The file appears whole or not at all. */
+export async function saveSafetensors(path: string, state: ReadonlyMap<string, Tensor>): Promise<void> {
+  if (!(state instanceof Map))
+    throw new TypeError(`saveSafetensors: expected a Map of tensors, got ${describe(state)}`);
+  const named: [string, Tensor][] = [...state];
+  for (const [name, x] of named) {
+    if (typeof name !== "string" || name === "__metadata__") {
+      throw new TypeError(`saveSafetensors: ${describe(name)} cannot be a tensor's name`);
+    }
+    checkTensor(`saveSafetensors: ${name}`, x);
+  }
+  // Widest first, so that every tensor is aligned for readers that map the file.
+  named.sort(([, a], [, b]) => BYTES[b.dtype] - BYTES[a.dtype]);
+  const header = encodeHeader(named.map(([name, { dtype, shape }]) => ({ name, type: STORED_AS[dtype], shape })));
+  const chunks = [header, ...named.flatMap(([, x]) => bytesOf(x))];
+  const temporary = `${path}.${randomUUID()}.tmp`;
+  try {
+    await writeFile(temporary, chunks, { flush: true });
+    await rename(temporary, path);
+  } catch (cause) {
+    await rm(temporary, { force: true }).catch(() => {});
+    throw new Error(`cannot save ${path}: ${(cause as Error).message}`, { cause });
+  }
+}

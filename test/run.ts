@@ -1,0 +1,50 @@
+// `npm test [-- pattern …]`: runs each test file in a process of its own, and ends with "N passed, N failed".
+// A file named *.simd.test.ts runs once under each instruction set that this machine has.
+import { spawn } from "node:child_process";
+import { readdirSync } from "node:fs";
+import { availableParallelism } from "node:os";
+import { join, relative } from "node:path";
+import { stripVTControlCharacters } from "node:util";
+import { info } from "../src/native/runtime.js";
+
+const patterns = process.argv.slice(2);
+const files = readdirSync(import.meta.dirname, { recursive: true, encoding: "utf8" })
+  .filter((name) => name.endsWith(".test.ts") && (patterns.length === 0 || patterns.some((p) => name.includes(p))))
+  .map((name) => join(import.meta.dirname, name))
+  .sort();
+const sets = process.env.HEED_SIMD ? [process.env.HEED_SIMD] : info().availableSimd;
+const jobs = files.flatMap((file) =>
+  (file.endsWith(".simd.test.ts") ? sets : [sets[0]]).map((simd) => ({ file, simd })),
+);
+
+function run({ file, simd }) {
+  const child = spawn(process.execPath, ["--import", "tsx", file], { env: { ...process.env, HEED_SIMD: simd } });
+  let output = "";
+  for (const stream of [child.stdout, child.stderr]) stream.setEncoding("utf8").on("data", (text) => (output += text));
+  child.stdin.end();
+  return new Promise((resolve) =>
+    child.on("close", (code) => resolve({ code, output: stripVTControlCharacters(output) })),
+  );
+}
+
+const totals = { passed: 0, failed: 0 };
+
+async function work() {
+  for (let job = jobs.shift(); job; job = jobs.shift()) {
+    const started = performance.now();
+    const { code, output } = await run(job);
+    const count = (label) => Number(new RegExp(`^ +${label}: +(\\d+)`, "m").exec(output)?.[1] ?? 0);
+    const passed = count("Passed");
+    // A file that crashes, skips a test or runs none has failed, whatever uvu's exit status.
+    const failed = count("Total") - passed + count("Skipped") || Number(code !== 0 || passed === 0);
+    totals.passed += passed;
+    totals.failed += failed;
+    const seconds = ((performance.now() - started) / 1000).toFixed(1);
+    console.log(`${failed ? "FAIL" : "ok  "} ${relative(".", job.file)} (${job.simd}): ${passed} in ${seconds} s`);
+    if (failed) console.log(output);
+  }
+}
+
+await Promise.all(Array.from({ length: availableParallelism() }, work));
+console.log(`\n${totals.passed} passed, ${totals.failed} failed`);
+process.exitCode = totals.failed > 0 || totals.passed === 0 ? 1 : 0;
