@@ -1,0 +1,113 @@
+// heed's side of each workload. peer_runs.py is PyTorch's.
+import { attention, type DType, noGrad, packedAttention, rand, randn, scope, type Tensor, tensor } from "heed";
+import { beamSearch } from "heed/generate";
+import { TransformerModel } from "heed/models";
+import { Adam } from "heed/optim";
+import { trainStep } from "heed/translate";
+import type { BenchDevice, Kind, Settings, Workload } from "./workloads.js";
+
+/** A workload that is set up. */
+export interface Prepared {
+  run(): unknown;
+  /** What to dispose once it has been timed. */
+  tensors(): Iterable<Tensor>;
+}
+
+interface Place {
+  device: BenchDevice;
+  dtype: DType;
+}
+
+const SPECIAL_TOKENS = 4;
+
+function randomIds(count: number, vocab: number): Int32Array {
+  const draws = scope(() => rand([count]).data());
+  return Int32Array.from(draws, (draw) => SPECIAL_TOKENS + draw * (vocab - SPECIAL_TOKENS));
+}
+
+function offsetsOf(lengths: number[]): number[] {
+  const offsets = [0];
+  for (const length of lengths) offsets.push(offsets[offsets.length - 1] + length);
+  return offsets;
+}
+
+function attending(
+  shape: number[],
+  place: Place,
+  backward: boolean,
+  attend: (q: Tensor, k: Tensor, v: Tensor) => Tensor,
+): Prepared {
+  const [q, k, v] = [0, 1, 2].map(() => randn(shape, { ...place, requiresGrad: true }));
+  if (!backward) return { run: () => noGrad(() => attend(q, k, v)), tensors: () => [q, k, v] };
+  const dy = randn(shape, place);
+  return {
+    run() {
+      attend(q, k, v).backward(dy);
+      for (const x of [q, k, v]) x.grad = null;
+    },
+    tensors: () => [q, k, v, dy],
+  };
+}
+
+const RUNS: { [K in Kind]: (settings: Settings[K], place: Place) => Prepared } = {
+  attention({ shape, causal, backward }, place) {
+    return attending(shape, place, backward, (q, k, v) => attention(q, k, v, { causal }));
+  },
+
+  packed({ lengths, heads, width, dropout, backward }, place) {
+    const queryOffsets = offsetsOf(lengths);
+    const shape = [queryOffsets[lengths.length], heads, width];
+    return attending(shape, place, backward, (q, k, v) => packedAttention(q, k, v, { queryOffsets, dropout }));
+  },
+
+  gemm({ m, n, k, product }, place) {
+    const [x, w, dy] = [randn([m, k], place), randn([n, k], place), randn([m, n], place)];
+    const products = { y: () => x.matmul(w.transpose()), dx: () => dy.matmul(w), dw: () => dy.transpose().matmul(x) };
+    return { run: products[product], tensors: () => [x, w, dy] };
+  },
+
+  softmax({ shape }, place) {
+    const x = randn(shape, place);
+    return { run: () => x.softmax(), tensors: () => [x] };
+  },
+
+  overhead({ values, ops }, place) {
+    const x = tensor(values, { ...place, requiresGrad: true });
+    return {
+      run() {
+        let y = x;
+        for (let done = 0; done < ops; done += 2) y = y.mul(x).tanh();
+        y.sum().backward();
+      },
+      tensors: () => [x],
+    };
+  },
+
+  // Parameters are float32 on every device.
+  step({ model: preset, vocab, sentences, length, lr, labelSmoothing }, { device }) {
+    const model = new TransformerModel({ ...preset, vocab }).to(device);
+    const adam = new Adam(model.parameters(), { lr, betas: [0.9, 0.98], eps: 1e-9 });
+    const [source, target, labels] = [0, 1, 2].map(() => randomIds(sentences * length, vocab));
+    const offsets = offsetsOf(Array(sentences).fill(length));
+    const batch = { source, target, labels, sourceOffsets: offsets, targetOffsets: offsets };
+    return {
+      run: () => trainStep(model, adam, batch, labelSmoothing),
+      tensors: () => [...model.stateDict().values(), ...adam.stateDict().values()],
+    };
+  },
+
+  decode({ model: preset, vocab, sentences, length, beam }, { device, dtype }) {
+    const model = new TransformerModel({ ...preset, vocab }).to(device).to(dtype).eval();
+    const sources = Array.from({ length: sentences }, () => randomIds(length, vocab));
+    return {
+      run: () => beamSearch(model, sources, { beam, eos: null, maxTokens: length }),
+      tensors: () => model.stateDict().values(),
+    };
+  },
+};
+
+/** Sets a workload up. Each call of the result's `run` frees what it makes. */
+export function prepare<K extends Kind>({ kind, settings, device, dtype }: Workload<K>): Prepared {
+  const { run, tensors } = RUNS[kind](settings, { device, dtype });
+  return { run: () => scope(() => void run()), tensors };
+}
