@@ -28,6 +28,13 @@ async function* input(file: string | undefined, options: ReadOptions): AsyncGene
   else yield await readLines(file, options);
 }
 
+/** `train` names its options in camel case, but here they were typed as flags. */
+function rethrowWithFlags(error: Error): never {
+  const flag = (name: string): string => `--${name.replace(/[A-Z]+/g, "-$&").toLowerCase()}`;
+  if (!error.message.startsWith("train: ")) throw error;
+  throw new Error(error.message.slice("train: ".length).replace(/^\w+(?=:)|\b[a-z]+[A-Z]\w+/g, flag));
+}
+
 const program = new Command("heed").version(version).description('The Transformer of "Attention Is All You Need"');
 
 program
@@ -63,7 +70,7 @@ program
     const { train } = await import("../translate/index.js");
     const progress = new Progress();
     const run = train({ ...flags, dFF: dFf, onEvent: (event) => progress.show(event) });
-    const { seconds } = await run.finally(() => progress.stop());
+    const { seconds } = await run.catch(rethrowWithFlags).finally(() => progress.stop());
     console.error(`Saved the model in ${flags.out} after ${duration(seconds)}`);
   });
 
@@ -113,7 +120,7 @@ program
     let lines: string[] = [];
     for await (const more of input(file, flags)) lines = lines.concat(more);
     if (lines.length !== references.length) {
-      const counts = `${references.length} lines but ${file ?? "standard input"} has ${lines.length}`;
+      const counts = `${references.length} lines but ${file === undefined || file === "-" ? "standard input" : file} has ${lines.length}`;
       throw new Error(`${reference} has ${counts}; they must match line for line`);
     }
     console.log(formatBleu(bleu(lines, references, flags)));

@@ -12,12 +12,12 @@ export function duration(seconds: number): string {
     : `${Math.floor(whole / 3600)} h ${Math.floor(whole / 60) % 60} min`;
 }
 
+const SECONDS_BETWEEN_LOG_LINES = 15;
+
 export class Progress {
   readonly #bar = new SingleBar({
-    format: "epoch {epoch} [{bar}] {percentage}% | {speed} tokens/s | loss {loss} | {left} left",
+    format: "epoch {epoch} [{bar}] {percentage}% | {status}",
     barsize: 16,
-    noTTYOutput: true,
-    notTTYSchedule: 15_000,
     clearOnComplete: true,
     linewrap: true,
   });
@@ -25,6 +25,7 @@ export class Progress {
   #tokens = 0;
   #loss: number | undefined;
   #running = false;
+  #loggedAt = 0;
 
   show(event: TrainingEvent): void {
     if (event.type === "start") this.#start(event);
@@ -59,15 +60,17 @@ export class Progress {
     const seconds = (performance.now() - started) / 1000;
     this.#tokens += tokens;
     this.#loss = 0.9 * (this.#loss ?? loss) + 0.1 * loss;
-    const shown = {
-      epoch: `${epoch}/${epochs}`,
-      speed: number(this.#tokens / seconds),
-      loss: this.#loss.toFixed(3),
-      left: duration((seconds / step) * (steps - step)),
-    };
-    if (this.#running) this.#bar.update(step, shown);
-    else this.#bar.start(steps, step, shown);
-    this.#running = true;
+    const left = duration((seconds / step) * (steps - step));
+    const status = `${number(this.#tokens / seconds)} tokens/s | loss ${this.#loss.toFixed(3)} | ${left} left`;
+    const shown = { epoch: `${epoch}/${epochs}`, status };
+    if (process.stderr.isTTY) {
+      if (this.#running) this.#bar.update(step, shown);
+      else this.#bar.start(steps, step, shown);
+      this.#running = true;
+    } else if (seconds >= this.#loggedAt + SECONDS_BETWEEN_LOG_LINES) {
+      console.error(`epoch ${shown.epoch}, step ${number(step)}/${number(steps)} | ${status}`);
+      this.#loggedAt = seconds;
+    }
   }
 
   #epoch({ epoch, loss, validLoss, tokens, seconds }: EpochEvent): void {

@@ -32,7 +32,7 @@ function sample({ tokens, logProbabilities }: Candidates, temperature: number, t
  * Yields the tokens that follow `source`, one at a time as they are chosen: greedily, or by sampling under
  * `manualSeed`. Call `eval()` on the model first.
  */
-export function* generate<Source, State>(
+export function generate<Source, State>(
   model: Omit<StepModel<Source, State>, "reorder">,
   source: Source,
   options: GenerateOptions<Source> = {},
@@ -48,11 +48,14 @@ export function* generate<Source, State>(
   const count = topK === undefined ? Infinity : checkCount(op, "topK", topK, 1);
   const limit = tokenLimit(op, source, options);
 
-  using decoding = new Decoding(op, model as StepModel<Source, State>, [source]);
-  for (let length = 0, token = bos; length < limit; length++) {
-    const candidates = decoding.step([token], temperature === 0 ? 1 : count);
-    token = temperature === 0 ? candidates.tokens[0] : sample(candidates, temperature, topP);
-    if (token === eos) return;
-    yield token;
-  }
+  // The options are checked at the call, but the model starts only when a token is asked for.
+  return (function* () {
+    using decoding = new Decoding(op, model as StepModel<Source, State>, [source]);
+    for (let length = 0, token = bos; length < limit; length++) {
+      const candidates = decoding.step([token], temperature === 0 ? 1 : count);
+      token = temperature === 0 ? candidates.tokens[0] : sample(candidates, temperature, topP);
+      if (token === eos) return;
+      yield token;
+    }
+  })();
 }

@@ -5,7 +5,7 @@ import { Dropout, Embedding, KeyValueCache, Module, SinusoidalPositions, Transfo
 import { type CrossEntropyOptions, type Indices, linear, linearCrossEntropy } from "../ops/index.js";
 import { listOf, longestOf, pad } from "../ops/packing.js";
 import { asIndices } from "../tensor/create.js";
-import { scope } from "../tensor/scope.js";
+import { keep, scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 
 export interface TransformerModelOptions extends TransformerOptions {
@@ -103,9 +103,10 @@ export class TransformerModel extends Module {
     state.cache.reorder(parents);
     if (state.cache.length > 0) return;
     // Before the first step, the memory has not yet gone into the cache.
-    const lengths = state.memoryLengths;
-    state.memory = state.memory.embedding(this.#ids(parents));
-    state.memoryLengths = listOf(parents).map((parent) => lengths[parent]);
+    const { memory, memoryLengths } = state;
+    state.memory = scope(() => keep(memory.embedding(this.#ids(parents))));
+    state.memoryLengths = listOf(parents).map((parent) => memoryLengths[parent]);
+    memory.dispose();
   }
 
   /** Frees a state. */

@@ -10,7 +10,8 @@ import { checkSizes, Module, parameter } from "./module.js";
 
 /** x · weightᵀ + bias. Both start uniform within ±1 / √inputs. */
 export class Linear extends Module {
-  readonly weight: Tensor;
+  /** [outputs, inputs]. To tie it to another module's, assign that one here. */
+  weight: Tensor;
   readonly bias: Tensor | undefined;
 
   constructor(inputs: number, outputs: number, { bias = true }: { bias?: boolean } = {}) {
@@ -28,7 +29,7 @@ export class Linear extends Module {
 
 /** A learned vector for each id. They start standard normal. */
 export class Embedding extends Module {
-  readonly weight: Tensor;
+  weight: Tensor;
 
   constructor(count: number, width: number) {
     super();

@@ -1,4 +1,5 @@
 // Keys and values that attention has already computed, so that decoding does each token's work once.
+import { mode } from "../autograd/mode.js";
 import { concat } from "../ops/index.js";
 import { type Indices, listOf } from "../ops/packing.js";
 import { asIndices, tensor } from "../tensor/create.js";
@@ -35,8 +36,8 @@ export class Past {
       if (this.real) real.slice(1, 0, start).assign(this.real);
       this.real = replace(this.real, real);
     }
-    if (added.requiresGrad || buffer?.requiresGrad) {
-      // Writing in place would cut the graph.
+    if (mode.recording) {
+      // Writing in place would cut the graph, and change what earlier steps saved for backward.
       buffer = buffer ? concat([buffer.slice(1, 0, start), added], 1) : added.clone();
     } else {
       if (!buffer || buffer.shape[1] < end) {
@@ -112,7 +113,7 @@ export class Remembered {
 
 /**
  * Pass one as `cache` to an attention layer or a stack, with only the new positions as input. Self-attention adds their
- * keys and values to it. Cross-attention projects its memory on the first call and does not look at it again.
+ * keys and values to it. Cross-attention reads its memory, and the memory's lengths, only on the first call.
  */
 export class KeyValueCache extends Holder {
   /** @internal By layer. */

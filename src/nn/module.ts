@@ -53,7 +53,12 @@ export abstract class Module extends Holder {
     const { forward } = this;
     if (!forward) return;
     const name = `${this.constructor.name}.forward`;
-    const value = (...args: never[]): unknown => scopeHolding(name, [this, args], () => forward.apply(this, args));
+    const value = (...args: never[]): unknown => {
+      const result = scopeHolding(name, [this, args], () => forward.apply(this, args));
+      // An input that it stored was made in the caller's scope, and is now a buffer like any other.
+      for (const field of Object.values(this).flat()) if (field instanceof Tensor) keep(field);
+      return result;
+    };
     Object.defineProperty(this, "forward", { value, writable: true, configurable: true });
   }
 

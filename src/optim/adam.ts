@@ -1,7 +1,7 @@
 import { launch } from "../native/launch.js";
 import { contiguous, reshape } from "../tensor/kernels.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
+import { checkOptions, checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
 
 export interface AdamOptions extends OptimizerOptions {
   /** The decay of the averages of the gradient and of its square. Default [0.9, 0.999]; the paper has [0.9, 0.98]. */
@@ -18,7 +18,8 @@ export class Adam extends Optimizer {
   readonly eps: number;
   protected readonly decoupled: boolean = false;
 
-  constructor(parameters: Parameters, { betas = [0.9, 0.999], eps = 1e-8, ...options }: AdamOptions = {}) {
+  constructor(parameters: Parameters, options: AdamOptions = {}) {
+    const { betas = [0.9, 0.999], eps = 1e-8 } = checkOptions("Adam", options);
     super(parameters, options, MOMENTS);
     const { name } = this.constructor;
     this.betas = [checkRange(name, "betas[0]", betas[0], 1), checkRange(name, "betas[1]", betas[1], 1)];
@@ -40,7 +41,8 @@ export class Adam extends Optimizer {
 export class AdamW extends Adam {
   protected override readonly decoupled = true;
 
-  constructor(parameters: Parameters, { weightDecay = 0.01, ...options }: AdamOptions = {}) {
+  constructor(parameters: Parameters, options: AdamOptions = {}) {
+    const { weightDecay = 0.01 } = checkOptions("AdamW", options);
     super(parameters, { ...options, weightDecay });
   }
 }

@@ -35,6 +35,12 @@ export function checkRange(owner: string, name: string, value: number, below = I
   throw new RangeError(`${owner}: ${name} must be at least 0 and below ${below}, got ${describe(value)}`);
 }
 
+/** Refuses `new Adam(parameters, 0.1)`, which would otherwise train at the default rate. */
+export function checkOptions<Options extends OptimizerOptions>(owner: string, options: Options): Options {
+  if (typeof options === "object" && options !== null) return options;
+  throw new TypeError(`${owner}: expected options such as { lr: 0.001 }, got ${describe(options)}`);
+}
+
 /** What the optimisers share: groups, schedules and saved state. */
 export abstract class Optimizer {
   /** The rate of every group that has none of its own. It can be changed between steps. */

@@ -1,5 +1,5 @@
 import type { Tensor } from "../tensor/tensor.js";
-import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
+import { checkOptions, checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
 
 export interface SGDOptions extends OptimizerOptions {
   /** Default 0. */
@@ -10,7 +10,8 @@ export interface SGDOptions extends OptimizerOptions {
 export class SGD extends Optimizer {
   readonly momentum: number;
 
-  constructor(parameters: Parameters, { momentum = 0, ...options }: SGDOptions = {}) {
+  constructor(parameters: Parameters, options: SGDOptions = {}) {
+    const { momentum = 0 } = checkOptions("SGD", options);
     super(parameters, options, momentum > 0 ? ["velocity"] : []);
     this.momentum = checkRange("SGD", "momentum", momentum);
   }

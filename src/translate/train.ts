@@ -4,7 +4,15 @@ import { TransformerModel } from "../models/index.js";
 import { inverseSqrt, StateAverage } from "../optim/index.js";
 import { manualSeed } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
-import { type Corpus, encodeCorpus, packBatch, planBatches, readParallel, Tokenizer } from "../text/index.js";
+import {
+  type Corpus,
+  encodeCorpus,
+  type ParallelText,
+  packBatch,
+  planBatches,
+  readParallel,
+  Tokenizer,
+} from "../text/index.js";
 import { prepareDirectory, saveModel } from "./directory.js";
 import { resolveOptions, type Settings, type TrainOptions } from "./options.js";
 import { paperAdam, trainStep } from "./step.js";
@@ -57,10 +65,15 @@ export interface TrainResult {
 /** Learns one vocabulary for both languages, and turns the text into ids. */
 async function prepareData(settings: Settings): Promise<{ tokenizer: Tokenizer; corpus: Corpus; valid?: Corpus }> {
   const { source, target, validSource, validTarget, vocab, maxLength } = settings;
-  const text = await readParallel(source, target, settings);
-  const validText = validSource && validTarget ? await readParallel(validSource, validTarget, settings) : undefined;
+  // The tokenizer loses nothing, so a stray space around a line would be a token to learn from.
+  const read = async (from: string, to: string): Promise<ParallelText> => {
+    const { source, target } = await readParallel(from, to, settings);
+    return { source: source.map((line) => line.trim()), target: target.map((line) => line.trim()) };
+  };
+  const text = await read(source, target);
+  const validText = validSource && validTarget ? await read(validSource, validTarget) : undefined;
   const tokenizer = Tokenizer.train(text.source.concat(text.target), { vocab });
-  const encode = (pairs: typeof text, files: string): Corpus => {
+  const encode = (pairs: ParallelText, files: string): Corpus => {
     const corpus = encodeCorpus(tokenizer, pairs, { maxLength });
     if (corpus.size > 0) return corpus;
     const { blank, tooLong } = corpus.skipped;
@@ -82,6 +95,10 @@ function validationLoss(model: TransformerModel, corpus: Corpus, batchTokens: nu
   }
   model.train();
   return total / tokens;
+}
+
+function checkLoss(loss: number, when: string): void {
+  if (!Number.isFinite(loss)) throw new Error(`the loss became ${loss} ${when}: try a lower --lr or a longer --warmup`);
 }
 
 /** Trains a translator on parallel text and saves it in `options.out`, as `heed train` does. */
@@ -111,11 +128,7 @@ export async function train(options: TrainOptions): Promise<TrainResult> {
     for (const indices of plan(epoch)) {
       const batch = packBatch(corpus, indices);
       const loss = scope(() => trainStep(model, adam, batch, settings.labelSmoothing).item());
-      if (!Number.isFinite(loss)) {
-        throw new Error(
-          `the loss became ${loss} at step ${adam.steps}, in epoch ${epoch}: try a lower --lr or a longer --warmup`,
-        );
-      }
+      checkLoss(loss, `at step ${adam.steps}, in epoch ${epoch}`);
       total += loss * batch.labels.length;
       tokens += batch.labels.length;
       onEvent({ type: "step", epoch, step: adam.steps, tokens: batch.labels.length, loss });
@@ -129,6 +142,16 @@ export async function train(options: TrainOptions): Promise<TrainResult> {
   }
 
   model.loadStateDict(average.state);
+  // A step reports the loss from before its update, so nothing has yet tried the weights that are about to be saved.
+  const finalLoss = noGrad(() =>
+    scope(() =>
+      model
+        .eval()
+        .loss(packBatch(corpus, [0]))
+        .item(),
+    ),
+  );
+  checkLoss(finalLoss, `after the last step, ${steps}`);
   await saveModel(settings.out, modelOptions, { model, tokenizer });
   return { epochs: history, steps, seconds: (performance.now() - started) / 1000 };
 }

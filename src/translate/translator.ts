@@ -43,13 +43,14 @@ export class Translator {
     return new Translator(model.to(device), tokenizer);
   }
 
-  /** One line for each of `lines`, in the same order. A blank line gives an empty one. */
+  /** One line for each of `lines`, in the same order. Space around a line is ignored, and a blank one gives "". */
   translate(lines: readonly string[], { beam = 5, lengthPenalty = 0.6 }: TranslateOptions = {}): string[] {
     if (!Array.isArray(lines)) throw new TypeError(`translate: expected an array of lines, got ${describe(lines)}`);
     const jobs = lines.flatMap((line, index) => {
-      const ids = this.tokenizer.encode(line);
+      if (typeof line !== "string") throw new TypeError(`translate: line ${index + 1} is ${describe(line)}, not text`);
+      const ids = this.tokenizer.encode(line.trim()); // as in training
       if (ids.length > MAX_LINE_TOKENS) throw new LineTooLongError(index + 1, ids.length);
-      return line.trim() === "" ? [] : [{ index, ids: [...ids, SPECIAL_IDS.eos] }];
+      return ids.length === 0 ? [] : [{ index, ids: [...ids, SPECIAL_IDS.eos] }];
     });
     // Sentences of like length finish together, and waste little on padding.
     jobs.sort((a, b) => b.ids.length - a.ids.length);

@@ -1,0 +1,80 @@
+import { test } from "uvu";
+import * as assert from "uvu/assert";
+import { generate } from "../../src/generate/index.js";
+import { manualSeed, ones, scope, tensor } from "../../src/index.js";
+import { assertNear, leaked } from "../nn/helpers.js";
+import { erratic, smallTransformer, toyModel } from "./helpers.js";
+
+test.before.each(() => manualSeed(1));
+
+const CHANCES = [0.1, 0.4, 0, 0.2, 0.3];
+const constant = { start: () => ({}), step: () => tensor([CHANCES]).log() };
+
+const SAMPLING = [
+  [{}, [0, 1, 0, 0, 0]],
+  [{ temperature: 1 }, CHANCES],
+  [{ temperature: 0.5 }, [1, 16, 0, 4, 9].map((x) => x / 30)],
+  [{ temperature: 1e-30 }, [0, 1, 0, 0, 0]],
+  [{ topK: 2 }, [0, 4 / 7, 0, 0, 3 / 7]],
+  [{ topP: 0.75 }, [0, 4 / 9, 0, 2 / 9, 3 / 9]],
+  [{ topK: 2, topP: 0.5 }, [0, 1, 0, 0, 0]],
+];
+
+for (const [options, expected] of SAMPLING) {
+  test(`${JSON.stringify(options)} draws each token as often as it should`, () => {
+    const ids = [...generate(constant, null, { ...options, maxTokens: 1000 })];
+    const shares = CHANCES.map((_, token) => ids.filter((id) => id === token).length / 1000);
+    assertNear(shares, expected, 0.05); // three standard deviations
+    assert.equal(shares.map(Boolean), expected.map(Boolean));
+  });
+}
+
+test("the seed decides the sample", () => {
+  const sample = (seed) => {
+    manualSeed(seed);
+    return [...generate(constant, null, { temperature: 1 })];
+  };
+  assert.equal(sample(5), sample(5));
+  assert.not.equal(sample(5), sample(6));
+});
+
+test("tokens are computed as they are asked for, and the end token is left out", () => {
+  const model = toyModel((_, ids) => (ids.length < 2 ? [0, 0, 0, 1] : [0, 0, 1, 0]));
+  const tokens = generate(model, 0);
+  assert.equal([tokens.next().value, model.steps], [3, 1]);
+  assert.equal([[...tokens], model.open], [[3], 0]);
+});
+
+test("a generator that ends, or is left early, leaves no memory live", () => {
+  const model = smallTransformer();
+  const tokens = () => generate(model, [3, 4, 2], { maxTokens: 5, eos: null, temperature: 1 });
+  assert.is([...tokens()].length, 5); // makes the table of sinusoids
+  assert.is(
+    leaked(() => [...tokens()]),
+    0,
+  );
+  const takeOne = () => {
+    for (const id of tokens()) return id;
+  };
+  assert.is(leaked(takeOne), 0);
+});
+
+test("a paused generator survives scopes and its neighbours, and does not switch gradients off", () => {
+  const model = smallTransformer();
+  const start = (source) => generate(model, source, { maxTokens: 4, eos: null });
+  const [a, b] = [start([3, 2]), start([6, 5, 2])];
+  const turns = [0, 1, 2, 3].map(() => scope(() => [a.next().value, b.next().value]));
+  assert.ok(ones([1], { requiresGrad: true }).mul(2).requiresGrad);
+  assert.equal(
+    [0, 1].map((i) => turns.map((turn) => turn[i])),
+    [[...start([3, 2])], [...start([6, 5, 2])]],
+  );
+});
+
+test("bad options are refused at the call, before any token is asked for", () => {
+  for (const options of [{ temperature: -1 }, { topK: 0 }, { topP: 0 }, { topP: 1.5 }, { maxTokens: 1.5 }]) {
+    assert.throws(() => generate(toyModel(erratic), 0, options), new RegExp(`generate: ${Object.keys(options)[0]}`));
+  }
+});
+
+test.run();

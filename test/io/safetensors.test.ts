@@ -1,0 +1,134 @@
+import { mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "uvu";
+import * as assert from "uvu/assert";
+import { arange, memory, scope, tensor, zeros } from "../../src/index.js";
+import { loadSafetensors, saveSafetensors } from "../../src/io/index.js";
+import { assertRejects, values } from "../nn/helpers.js";
+import { scratch, writeScratch } from "../text/helpers.js";
+
+const path = join(scratch, "state.safetensors");
+const described = (state) => [...state].map(([name, x]) => [name, x.dtype, x.shape, values(x).map(String)]).sort();
+const entry = (dtype, shape, begin, end) => ({ dtype, shape, data_offsets: [begin, end] });
+
+/** A file written byte by byte, with no padding after its header. */
+function file(header, data = [], stated = undefined) {
+  const json = Buffer.from(typeof header === "string" ? header : JSON.stringify(header));
+  const length = Buffer.alloc(8);
+  length.writeBigUInt64LE(BigInt(stated ?? json.length));
+  return writeScratch("made.safetensors", Buffer.concat([length, json, Buffer.from(data)]));
+}
+
+test("every type, scalars, empty tensors, views and odd names survive a round trip", async () => {
+  const grid = arange(6, { dtype: "float32" }).reshape([2, 3]);
+  const state = new Map([
+    ["bool", tensor([true, false, true])],
+    ["bfloat16", tensor([1.5, -256, 0.125], { dtype: "bfloat16" })],
+    ["float32", tensor([NaN, -Infinity, 1e-40, 0.1], { requiresGrad: true })],
+    ["float64", tensor(0.1, { dtype: "float64" })],
+    ["int32", tensor(Int32Array.of(-(2 ** 31), 2 ** 31 - 1))],
+    ["", zeros([2, 0])],
+    ["__proto__", grid.transpose(0, 1)],
+    ["7", grid.slice(0, 1)],
+    ['größe "😀"', grid.slice(1, 1, 2).expand([2, 4])],
+  ]);
+  for (const saved of [state, new Map()]) {
+    await saveSafetensors(path, saved);
+    assert.equal(described(await loadSafetensors(path)), described(saved));
+  }
+});
+
+test("the bytes are those of the format: a padded header, then the widest type first", async () => {
+  await saveSafetensors(path, new Map(Object.entries({ b: tensor([true]), f: tensor([1]) })));
+  const json = JSON.stringify({ f: entry("F32", [1], 0, 4), b: entry("BOOL", [1], 4, 5) }).padEnd(112);
+  assert.equal(readFileSync(path), readFileSync(file(json, [0, 0, 0x80, 0x3f, 1])));
+});
+
+test("a tensor larger than one chunk keeps every value", async () => {
+  const large = tensor(new Int32Array(4_200_001).map((_, i) => i)).slice(0, 1);
+  await saveSafetensors(path, new Map([["large", large]]));
+  assert.is((await loadSafetensors(path)).get("large").ne(large).sum().item(), 0);
+});
+
+test("a save takes the values at the call, so a scope may end while it is written", async () => {
+  let saving: Promise<void>;
+  scope(() => {
+    saving = saveSafetensors(path, new Map([["x", tensor([1, 2])]]));
+  });
+  await saving;
+  assert.equal(values((await loadSafetensors(path)).get("x")), [1, 2]);
+});
+
+test("unaligned offsets, metadata, F16 and other integer types load", async () => {
+  const parts = [
+    ["U8", Uint8Array.of(255), "int32", [255]],
+    ["F32", Float32Array.of(1.5), "float32", [1.5]],
+    [
+      "F16",
+      Uint16Array.of(0x3c00, 0xc100, 1, 0x7bff, 0xfc00, 0x7e00),
+      "float32",
+      [1, -2.5, 2 ** -24, 65504, -Infinity, NaN],
+    ],
+    ["I64", BigInt64Array.of(-7n), "int32", [-7]],
+    ["I16", Int16Array.of(-300), "int32", [-300]],
+    ["I8", Int8Array.of(-3), "int32", [-3]],
+  ];
+  let end = 0;
+  const entries = parts.map(([type, data]) => {
+    end += data.byteLength;
+    return [type, entry(type, [data.length], end - data.byteLength, end)];
+  });
+  const header = { __metadata__: { format: "pt" }, ...Object.fromEntries(entries.reverse()) };
+  const state = await loadSafetensors(
+    file(
+      header,
+      parts.flatMap(([, data]) => [...new Uint8Array(data.buffer)]),
+    ),
+  );
+  assert.equal(
+    described(state),
+    parts.map(([type, , dtype, all]) => [type, dtype, [all.length], all.map(String)]).sort(),
+  );
+});
+
+const byte = (at) => entry("U8", [1], at, at + 1);
+const DAMAGED = {
+  "a header over 100 MB": [() => file({}, [], 100_000_001), /over the limit of 100 MB/],
+  "a hole": [() => file({ a: byte(0), b: byte(2) }, [1, 2, 3]), /"b" follows a hole/],
+  "an overlap": [() => file({ a: byte(0), b: byte(0) }, [1]), /"b" overlaps/],
+  "a cut-off end": [() => file({ a: entry("U8", [2 ** 40], 0, 2 ** 40) }, [1]), /cut off, 1099511627775 bytes short/],
+  "a cut-off header": [() => file({}, [], 50), /cut off inside its header/],
+  "no bytes": [() => writeScratch("made.safetensors", ""), /cut off/],
+  "bytes after the end": [() => file({ a: byte(0) }, [1, 2, 3]), /2 bytes after its last tensor/],
+  "a shape that does not fit": [() => file({ a: entry("F32", [1], 0, 1) }, [1]), /do not fit its shape/],
+  "a negative size": [() => file({ a: entry("U8", [-1, -1], 0, 1) }, [1]), /the shape of "a"/],
+  "an unknown type": [() => file({ a: entry("F8_E4M3", [1], 0, 1) }, [1]), /the dtype of "a"/],
+  "a header that is not an object": [() => file("[]"), /not a JSON object/],
+  "an integer beyond int32": [
+    () => file({ a: byte(0), b: entry("I64", [1], 1, 9) }, Array(9).fill(1)),
+    /does not fit int32/,
+  ],
+};
+
+for (const [name, [make, pattern]] of Object.entries(DAMAGED)) {
+  test(`a file with ${name} is refused by name, and nothing stays live`, async () => {
+    const before = memory().liveBytes;
+    await assertRejects(loadSafetensors(make()), new RegExp(`cannot load .*made.safetensors: .*${pattern.source}`));
+    assert.ok(memory().liveBytes <= before);
+  });
+}
+
+test("a failed save leaves the earlier file, and no temporary one", async () => {
+  const directory = join(scratch, "failing");
+  mkdirSync(join(directory, "taken"), { recursive: true });
+  const [kept, good] = [join(directory, "kept"), new Map([["x", tensor([1])]])];
+  await saveSafetensors(kept, good);
+  await assertRejects(saveSafetensors(join(directory, "taken"), good), /cannot save .*taken/);
+  await assertRejects(saveSafetensors(kept, new Map([["x", [2]]])), /x: expected a tensor/);
+  await assertRejects(saveSafetensors(kept, { x: tensor([2]) }), /expected a Map/);
+  await assertRejects(saveSafetensors(kept, new Map([["__metadata__", tensor([2])]])), /cannot be a tensor's name/);
+  assert.equal(readdirSync(directory).sort(), ["kept", "taken"]);
+  assert.equal(described(await loadSafetensors(kept)), described(good));
+});
+
+test.run();

@@ -1,0 +1,167 @@
+import fc from "fast-check";
+import { test } from "uvu";
+import * as assert from "uvu/assert";
+import { concat, manualSeed, noGrad, rand, randn, scope, tensor } from "../../src/index.js";
+import { KeyValueCache, MultiHeadAttention, TransformerDecoder, TransformerEncoder } from "../../src/nn/index.js";
+import { assertNear, F64, leaked, scrambled, values } from "./helpers.js";
+
+manualSeed(1);
+const SIZES = { dModel: 4, heads: 2, dFF: 6, layers: 2 };
+const decoder = scrambled(new TransformerDecoder(SIZES));
+const encoder = scrambled(new TransformerEncoder(SIZES));
+
+const vectors = (count) => randn([count, 4], F64).toArray();
+const lengthsOf = (rows) => rows.map((row) => row.length);
+const offsetsOf = (rows) => [0, ...rows.map((_, i) => rows.slice(0, i + 1).flat().length)];
+const pack = (rows) => tensor(rows.flat(2), { ...F64, shape: [rows.flat().length, 4] });
+/** The padding is noise, so that attending to it shows. */
+const pad = (rows, length) =>
+  tensor(
+    rows.map((row) => [...row, ...vectors(length - row.length)]),
+    F64,
+  );
+
+/** Gives the decoder each row's new vectors, and returns each row's outputs for them. */
+const LAYOUTS = {
+  padded(added, memories, cache) {
+    const options = { cache, lengths: lengthsOf(added), memoryLengths: lengthsOf(memories) };
+    const y = decoder.forward(pad(added, 3), pad(memories, 4), options).toArray();
+    return added.map((row, i) => y[i].slice(0, row.length));
+  },
+  memoryMask(added, memories, cache) {
+    const memoryMask = tensor(memories.map((row) => [[[0, 1, 2, 3].map((key) => key < row.length)]]));
+    const y = decoder.forward(pad(added, 3), pad(memories, 4), { cache, lengths: lengthsOf(added), memoryMask });
+    return added.map((row, i) => y.toArray()[i].slice(0, row.length));
+  },
+  packed(added, memories, cache) {
+    const offsets = offsetsOf(added);
+    const y = decoder.forward(pack(added), pack(memories), { cache, offsets, memoryOffsets: offsetsOf(memories) });
+    return added.map((_, i) => y.toArray().slice(offsets[i], offsets[i + 1]));
+  },
+};
+
+const picks = fc.array(fc.nat(5), { minLength: 1, maxLength: 4 });
+const step = fc.record({
+  layout: fc.constantFrom(...Object.keys(LAYOUTS)),
+  counts: fc.oneof(fc.constant([1]), fc.constant([3]), fc.array(fc.nat(3), { minLength: 1, maxLength: 4 })),
+  // Beams come in runs from one sentence, which the cache stores once.
+  parents: fc.oneof(
+    picks,
+    picks.map((rows) => rows.flatMap((row) => [row, row])),
+  ),
+  recording: fc.boolean(),
+});
+
+test("any mix of layouts, ragged steps, reorders and modes equals recomputing each row from its start", () => {
+  const check = (steps) => {
+    using cache = new KeyValueCache();
+    let rows = [4, 1, 0, 3].map((length) => ({ memory: vectors(length), past: [] }));
+    for (const { layout, counts, parents, recording } of steps) {
+      scope(() => {
+        const added = rows.map((_, i) => vectors(counts[i % counts.length]));
+        // The cache takes the memory's lengths from the first call, so a run that begins with a mask must keep to it.
+        const run = () =>
+          LAYOUTS[steps[0].layout === "memoryMask" ? "memoryMask" : layout](
+            added,
+            rows.map((row) => row.memory),
+            cache,
+          );
+        const found = recording ? run() : noGrad(run);
+        rows = rows.map(({ memory, past }, i) => {
+          const whole = [...past, ...added[i]];
+          const expected = decoder.forward(pack([whole]).unsqueeze(0), pack([memory]).unsqueeze(0));
+          assertNear(found[i], expected.slice(1, past.length));
+          return { memory, past: whole };
+        });
+        const order = parents.map((parent) => parent % rows.length);
+        cache.reorder(order);
+        rows = order.map((parent) => rows[parent]);
+      });
+    }
+  };
+  fc.assert(fc.property(fc.array(step, { minLength: 2, maxLength: 5 }), check), { numRuns: 40, seed: 1 });
+});
+
+/** Feeds x to `forward` a position at a time. */
+function stepwise(x, forward) {
+  using cache = new KeyValueCache();
+  return concat(
+    x.split(1, 1).map((token, at) => forward(token, cache, at)),
+    1,
+  );
+}
+
+test("a causal encoder decodes a long sequence a token at a time", () => {
+  const x = randn([2, 20, 4], F64);
+  const found = noGrad(() => stepwise(x, (token, cache) => encoder.forward(token, { causal: true, cache })));
+  assertNear(found, encoder.forward(x, { causal: true }));
+});
+
+test("a mask covers every key so far, and combines with earlier padding", () => {
+  const x = randn([2, 4, 4], F64);
+  const real = tensor([true, true, true, true, true, false, true, true], { shape: [2, 1, 1, 4] });
+  const [allowed, bias] = [rand([2, 2, 4, 4]).gt(0.3), randn([2, 2, 4, 4], F64)];
+  for (const [mask, whole] of [
+    [allowed, allowed.logicalAnd(real)],
+    [bias, real.where(bias, -Infinity)],
+  ]) {
+    const found = stepwise(x, (token, cache, at) =>
+      encoder.forward(token, {
+        cache,
+        lengths: [1, at === 1 ? 0 : 1],
+        mask: mask.slice(2, at, at + 1).slice(3, 0, at + 1),
+      }),
+    );
+    assertNear(found, encoder.forward(x, { causal: true, mask: whole }));
+  }
+});
+
+test("gradients flow through the cache", () => {
+  const [x, memory] = [3, 2].map((length) => randn([2, length, 4], { ...F64, requiresGrad: true }));
+  const gradients = (y) => {
+    const leaves = [x, memory, ...decoder.parameters()];
+    for (const leaf of leaves) leaf.grad = null;
+    y.sin().sum().backward();
+    return leaves.map((leaf) => values(leaf.grad));
+  };
+  const cached = stepwise(x, (token, cache) => decoder.forward(token, memory, { cache }));
+  assertNear(gradients(cached), gradients(decoder.forward(x, memory)));
+});
+
+test("a learned mask gets its gradient through the cache of a frozen layer", () => {
+  const layer = scrambled(new MultiHeadAttention(SIZES));
+  for (const x of layer.parameters()) x.requiresGrad = false;
+  const [x, mask] = [randn([1, 3, 4], F64), randn([3], { ...F64, requiresGrad: true })];
+  layer.forward(x, x, { causal: true, mask }).sum().backward();
+  const expected = values(mask.grad);
+  mask.grad = null;
+  stepwise(x, (token, cache, at) => layer.forward(token, token, { cache, mask: mask.slice(0, 0, at + 1) }))
+    .sum()
+    .backward();
+  assertNear(mask.grad, expected);
+});
+
+test("a disposed cache holds nothing, and can start again", () => {
+  const [x, memory, cache] = [randn([2, 3, 4], F64), randn([2, 2, 4], F64), new KeyValueCache()];
+  const run = () => {
+    const y = scope(() => values(decoder.forward(x, memory, { cache, lengths: [3, 1] })));
+    cache.reorder([1, 1, 0]);
+    assert.is(cache.length, 3);
+    cache.dispose();
+    return y;
+  };
+  assert.is(
+    leaked(() => assert.equal(run(), run())),
+    0,
+  );
+});
+
+test("a batch of another size, or a parent out of range, is refused", () => {
+  const [x, cache] = [randn([2, 1, 4], F64), new KeyValueCache()];
+  encoder.forward(x, { cache });
+  assert.throws(() => encoder.forward(x.slice(0, 1), { cache }), /holds a batch of 2, but was given one of 1/);
+  assert.throws(() => cache.reorder([0, 2]), /2 is out of range/);
+  assert.throws(() => encoder.forward(x, { cache, lengths: [1, 2] }), /lengths \[1, 2\] do not fit/);
+});
+
+test.run();

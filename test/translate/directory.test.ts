@@ -1,0 +1,53 @@
+import { cpSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "uvu";
+import * as assert from "uvu/assert";
+import { loadModel, saveModel } from "../../src/translate/directory.js";
+import { Translator } from "../../src/translate/index.js";
+import { assertRejects } from "../nn/helpers.js";
+import { scratch } from "../text/helpers.js";
+import { FIXTURE } from "./helpers.js";
+
+const config = JSON.parse(readFileSync(join(FIXTURE, "config.json"), "utf8"));
+const copy = join(scratch, "model");
+const inCopy = (file) => join(copy, file);
+const setConfig = (changes) => () => writeFileSync(inCopy("config.json"), JSON.stringify({ ...config, ...changes }));
+const setOptions = (changes) => setConfig({ options: { ...config.options, ...changes } });
+
+test.before.each(() => cpSync(FIXTURE, copy, { recursive: true }));
+
+test("what is saved today is format 1, byte for byte", async () => {
+  await saveModel(scratch, config.options, await loadModel(FIXTURE));
+  for (const file of ["config.json", "model.safetensors", "tokenizer.json"]) {
+    assert.ok(readFileSync(join(scratch, file)).equals(readFileSync(join(FIXTURE, file))), file);
+  }
+});
+
+test("a config with a byte-order mark and a note of the user's own still opens", async () => {
+  writeFileSync(inCopy("config.json"), `\ufeff${JSON.stringify({ ...config, note: "mine" })}`);
+  assert.equal((await Translator.load(copy)).translate(["seven"]), ["sieben"]);
+});
+
+const DAMAGE = {
+  "no directory": [() => rmSync(copy, { recursive: true }), /not a model directory: it does not exist/],
+  "no tokenizer": [() => rmSync(inCopy("tokenizer.json")), /it has no tokenizer.json/],
+  "a cut-off config": [() => truncateSync(inCopy("config.json"), 30), /cannot load .*config.json/],
+  "a cut-off tokenizer": [() => truncateSync(inCopy("tokenizer.json"), 300), /tokenizer.json/],
+  "cut-off weights": [() => truncateSync(inCopy("model.safetensors"), 9000), /model.safetensors: it is cut off/],
+  "a newer format": [setConfig({ formatVersion: 2 }), /format 2, .* upgrade heed/],
+  "another kind of model": [setConfig({ model: "rnn" }), /config.json: model: /],
+  "a missing option": [setOptions({ heads: undefined }), /options.heads/],
+  "an unknown option": [setOptions({ rotary: true }), /rotary/],
+  "another vocabulary": [setOptions({ vocab: 999 }), /the tokenizer has \d+ tokens, not 999/],
+  "another width": [setOptions({ dFF: 8 }), /do not match its config.json: .*inner.weight is \[\d+, 16\]/],
+  "a huge size": [setOptions({ encoderLayers: 1e9 }), /too few weights/],
+};
+
+for (const [name, [damage, pattern]] of Object.entries(DAMAGE)) {
+  test(`${name} is an error that says so`, async () => {
+    damage();
+    await assertRejects(Translator.load(copy), pattern);
+  });
+}
+
+test.run();
