@@ -1,0 +1,84 @@
+// What the engine's tests share.
+import { spawnSync } from "node:child_process";
+import * as assert from "uvu/assert";
+import { Tensor, tensor, unfused } from "../src/index.js";
+import { addon } from "../src/native/addon.js";
+
+/** The values of a tensor, a number or nested arrays, as one flat array. */
+export function flat(x) {
+  if (x instanceof Tensor) return Array.from(x.data());
+  return ArrayBuffer.isView(x) ? Array.from(x) : [x].flat(Infinity);
+}
+
+/** Each value must be within atol + rtol · |expected|. NaN matches only NaN, and an infinity only itself. */
+export function assertClose(actual, expected, { atol = 1e-6, rtol = 1e-6, what = "values" } = {}) {
+  const [found, wanted] = [flat(actual), flat(expected)];
+  assert.is(found.length, wanted.length, `${what}: ${found.length} elements, expected ${wanted.length}`);
+  const matches = (x, y) => (Number.isFinite(y) ? Math.abs(x - y) <= atol + rtol * Math.abs(y) : Object.is(x, y));
+  const bad = wanted.findIndex((y, i) => !matches(found[i], y));
+  assert.is(bad, -1, `${what}: element ${bad} is ${found[bad]}, expected ${wanted[bad]}`);
+}
+
+/** `fn` must throw an error whose message matches. */
+export function assertThrows(fn, pattern) {
+  try {
+    fn();
+  } catch (error) {
+    return assert.ok(pattern.test(error.message), `"${error.message}" does not match ${pattern}`);
+  }
+  assert.unreachable(`nothing was thrown for ${pattern}`);
+}
+
+/** A float64 leaf that wants a gradient. */
+export function leaf(data, options = {}) {
+  return tensor(data, { dtype: "float64", requiresGrad: true, ...options });
+}
+
+export function ints(data) {
+  return tensor(data, { dtype: "int32" });
+}
+
+/** Runs `fn` on the fused ops, and again on their twins. */
+export function bothWays(fn) {
+  fn();
+  unfused(fn);
+}
+
+/** The bytes that `fn` allocates and does not release. Unlike `memory()`, this does not depend on the collector. */
+export function leakedBy(fn) {
+  const { allocate, release } = addon;
+  const live = new Map();
+  addon.allocate = (owner, bytes) => {
+    const handle = allocate(owner, bytes);
+    live.set(handle, bytes);
+    return handle;
+  };
+  addon.release = (handle) => {
+    live.delete(handle);
+    release(handle);
+  };
+  try {
+    fn();
+  } finally {
+    Object.assign(addon, { allocate, release });
+  }
+  return [...live.values()].reduce((a, b) => a + b, 0);
+}
+
+/** Numbers in [0, 1) from Marsaglia's xorshift, so that test data does not depend on the generator under test. */
+export function generator(seed = 1) {
+  let state = Math.imul(seed, 0x9e3779b9);
+  return () => {
+    state ^= state << 13;
+    state ^= state >>> 17;
+    state ^= state << 5;
+    return (state >>> 8) / 2 ** 24;
+  };
+}
+
+/** Runs an ES module in a process of its own, with the library in scope as `heed`. */
+export function runScript(source, env = {}) {
+  const code = `import * as heed from "${new URL("../src/index.ts", import.meta.url)}";\n${source}`;
+  const args = ["--import", "tsx", "--input-type=module", "--eval", code];
+  return spawnSync(process.execPath, args, { env: { ...process.env, ...env }, encoding: "utf8" });
+}

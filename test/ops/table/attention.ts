@@ -1,0 +1,95 @@
+import { attention, attentionWeights, packedAttention } from "../../../src/index.js";
+import { large, row } from "./row.js";
+
+/** Each option alone, and then together. A float mask is learned. */
+const OPTIONS = {
+  plain: () => ({}),
+  causal: () => ({ causal: true }),
+  scaled: () => ({ scale: -0.75 }),
+  "key lengths": (_, __, keys) => ({ keyLengths: [keys - 1, Math.floor(keys / 3)] }),
+  "a bool mask": (t, queries, keys) => ({ mask: t.mask([2, 1, queries, keys]) }),
+  "a float mask": (t, queries, keys) => ({ mask: t.real([2, 2, queries, keys]) }),
+  "a float mask shared by batch and heads": (t, queries, keys) => ({ mask: t.real([queries, keys]) }),
+  "a float mask shared by queries": (t, _, keys) => ({ mask: t.real([2, 1, 1, keys]) }),
+  dropout: () => ({ dropout: 0.3 }),
+  everything: (t, queries, keys) => ({
+    causal: true,
+    dropout: 0.2,
+    keyLengths: t.indices([keys, keys - 2]),
+    mask: t.real([2, queries, 1]),
+  }),
+};
+
+function padded(make, name, options, { queries, keys, width, valueWidth = width, heads = 2, keyHeads = heads }) {
+  return make(
+    `attention, ${queries} × ${keys} × ${width}, ${name}`,
+    (t) => {
+      const { mask, ...rest } = options(t, queries, keys);
+      const q = t.real([2, heads, queries, width]);
+      return [q, t.real([2, keyHeads, keys, width]), t.real([2, keyHeads, keys, valueWidth]), mask, rest];
+    },
+    (q, k, v, mask, rest) => attention(q, k, v, { ...rest, mask }),
+  );
+}
+
+/** Two query heads share each key head, and two rows follow the last sentence. */
+function packed(make, name, queryOffsets, keyOffsets, width, options = () => ({})) {
+  const [queries, keys] = [queryOffsets, keyOffsets].map((offsets) => offsets.at(-1) + 2);
+  return make(
+    `packedAttention, ${queries} × ${keys}, ${name}`,
+    (t) => [
+      t.real([queries, 2, width]),
+      t.real([keys, 1, width]),
+      t.real([keys, 1, width + 1]),
+      { queryOffsets, keyOffsets, ...options(t) },
+    ],
+    packedAttention,
+  );
+}
+
+const { plain, causal, dropout, everything } = OPTIONS;
+
+export const attentions = [
+  ...Object.entries(OPTIONS).flatMap(([name, options]) => [
+    padded(row, name, options, { queries: 3, keys: 4, width: 2 }),
+    padded(large, name, options, { queries: 53, keys: 103, width: 8 }),
+  ]),
+  padded(row, "more queries than keys", causal, { queries: 4, keys: 2, width: 2 }),
+  padded(row, "grouped queries", dropout, { queries: 2, keys: 3, width: 2, valueWidth: 3, heads: 4, keyHeads: 2 }),
+  padded(large, "whole tiles of queries with no key", causal, { queries: 150, keys: 41, width: 4 }),
+  padded(large, "three tiles each way, one key head", everything, { queries: 99, keys: 199, width: 5, keyHeads: 1 }),
+  padded(large, "one query, as in decoding", everything, { queries: 1, keys: 200, width: 16 }),
+  ...[
+    [1, 3],
+    [6, 1],
+    [59, 64],
+    [111, 20],
+    [256, 256],
+  ].map(([width, valueWidth]) =>
+    padded(large, `values of ${valueWidth}`, plain, { queries: 7, keys: 13, width, valueWidth }),
+  ),
+  row(
+    "attention, of one tensor with itself",
+    (t) => [t.real([1, 2, 3, 2])],
+    (x) => attention(x, x, x),
+  ),
+  row(
+    "attentionWeights",
+    (t) => [t.real([2, 2, 2, 3]), t.real([2, 1, 3, 3]), t.real([2, 3])],
+    (q, k, mask) => attentionWeights(q, k, { mask, causal: true, keyLengths: [3, 1] }),
+  ),
+
+  ...Object.entries({ plain, causal, dropout }).flatMap(([name, options]) => [
+    packed(row, name, [0, 2, 2, 3, 6], [0, 3, 4, 4, 6], 2, options),
+    packed(large, name, [0, 50, 50, 57, 160], [0, 101, 104, 104, 140], 8, options),
+  ]),
+  packed(row, "tensor offsets and generous maxima", [1, 3, 4], [1, 2, 5], 2, (t) => ({
+    queryOffsets: t.indices([1, 3, 4]),
+    keyOffsets: t.indices([1, 2, 5]),
+    maxQueryLength: 7,
+    maxKeyLength: 40,
+    causal: true,
+    dropout: 0.3,
+    scale: 2,
+  })),
+];

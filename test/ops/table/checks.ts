@@ -1,0 +1,64 @@
+// The comparisons that the table's rows are put through.
+import * as assert from "uvu/assert";
+import { gradcheck, noGrad, scope } from "../../../src/index.js";
+import { withRow } from "./row.js";
+
+const largest = (values) => values.reduce((most, x) => (Number.isFinite(x) ? Math.max(most, Math.abs(x)) : most), 0);
+const dot = (a, b) => a.reduce((sum, x, i) => sum + x * b[i], 0);
+
+/** No element may be off by more than `tolerance` of the largest expected one, or of `floor`. NaN never passes. */
+export function assertNear(what, found, expected, tolerance, floor = 0.1) {
+  assert.is(found?.length, expected.length, `${what}: ${found?.length} elements, expected ${expected.length}`);
+  const limit = tolerance * Math.max(floor, largest(expected));
+  const bad = expected.findIndex((x, i) => !(found[i] === x || Math.abs(found[i] - x) <= limit));
+  assert.is(bad, -1, `${what}: element ${bad} is ${found[bad]}, expected ${expected[bad]} ± ${limit}`);
+}
+
+/** Compares two results of `evaluate`. */
+export function assertAgree(what, found, expected, tolerance) {
+  assert.equal(found.shape, expected.shape, `${what}: shape`);
+  assertNear(`${what}: value`, found.value, expected.value, tolerance);
+  for (const [i, gradient] of expected.gradients.entries()) {
+    assertNear(`${what}: gradient ${i}`, found.gradients[i], gradient, tolerance);
+  }
+}
+
+/** For each leaf, the slope of dy · y along one random direction. */
+function checkDirections({ leaves, forward, make }) {
+  const eps = 1e-6;
+  const y = forward();
+  const dy = make.constant(y.shape);
+  y.backward(dy);
+  const weights = dy.data();
+  for (const [i, x] of leaves.entries()) {
+    const [origin, direction] = [x.detach().clone(), make.constant(x.shape)];
+    const at = (step) =>
+      scope(() => {
+        x.assign(origin.add(direction.mul(step)));
+        return noGrad(forward).data();
+      });
+    const [above, below] = [at(eps), at(-eps)];
+    x.assign(origin);
+    const gradient = x.grad.data();
+    const expected =
+      dot(
+        above.map((high, at) => high - below[at]),
+        weights,
+      ) /
+      (2 * eps);
+    const found = dot(gradient, direction.data());
+    const limit = 1e-7 * (1 + Math.sqrt(dot(gradient, gradient)));
+    assert.ok(
+      Math.abs(found - expected) <= limit,
+      `input ${i}: ${found} by backward, ${expected} by finite differences`,
+    );
+  }
+}
+
+/** float64 gradients against central differences. */
+export function checkDifferences(row) {
+  withRow(row, {}, (instance) => {
+    if (row.large) checkDirections(instance);
+    else gradcheck(instance.forward, instance.leaves, { atol: 1e-8, rtol: 1e-6 });
+  });
+}

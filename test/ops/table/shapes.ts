@@ -1,0 +1,53 @@
+import * as heed from "../../../src/index.js";
+import { large, row } from "./row.js";
+
+export const shapes = [
+  row("reshape", (t) => [t.real([2, 3, 4]), [4, -1]], heed.reshape),
+  row("permute", (t) => [t.real([2, 3, 4]), [2, 0, 1]], heed.permute),
+  row("transpose", (t) => [t.real([2, 3, 4]), 0, -1], heed.transpose),
+  row("expand", (t) => [t.real([3, 1]), [2, -1, 4]], heed.expand),
+  row("squeeze", (t) => [t.real([1, 3, 1, 2])], heed.squeeze),
+  row("unsqueeze", (t) => [t.real([3, 2]), 1], heed.unsqueeze),
+  row(
+    "contiguous",
+    (t) => [t.real([3, 4])],
+    (x) => x.transpose().contiguous(),
+  ),
+  row("clone", (t) => [t.real([3, 4])], heed.clone),
+  row(
+    "to",
+    (t) => [t.real([3, 4])],
+    (x) => x.to(x.dtype === "float64" ? x.device : "float32").to(x.dtype),
+  ),
+  row("slice", (t) => [t.real([3, 5, 2]), 1, 1, -1], heed.slice),
+  row(
+    "slice, overlapping",
+    (t) => [t.real([2, 5])],
+    (x) => x.slice(1, 0, 4).mul(x.slice(1, 1)).add(x.sum()),
+  ),
+  row(
+    "split, with a piece unused",
+    (t) => [t.real([2, 7])],
+    (x) => heed.mul(...x.split(3, 1).slice(0, 2)),
+  ),
+  row(
+    "concat",
+    (t) => [t.real([2, 3]), t.real([2, 0]), t.real([2, 1])],
+    (a, b, c) => heed.concat([a, b, c, a], 1),
+  ),
+  row(
+    "stack",
+    (t) => [t.real([2, 3]), t.real([2, 3])],
+    (a, b) => heed.stack([a, b, a], -1),
+  ),
+  row("gather", (t) => [t.real([2, 3, 4]), 1, t.ids([2, 5, 4], 3)], heed.gather),
+  row("gather, from part of the other axes", (t) => [t.real([3, 4]), -1, t.ids([2, 6], 4)], heed.gather),
+  row("embedding", (t) => [t.real([5, 3]), t.ids([2, 4], 5)], heed.embedding),
+  row("embedding, of matrices", (t) => [t.real([3, 2, 2]), t.ids([5], 3)], heed.embedding),
+  row(
+    "topk",
+    (t) => [t.distinct([2, 2, 7])],
+    (x) => x.topk(3).values,
+  ),
+  large("embedding, shared between threads", (t) => [t.real([20, 300]), t.ids([130], 20)], heed.embedding),
+];
