@@ -3,7 +3,16 @@ import { defineOp } from "../autograd/graph.js";
 import { checkDevice, type Device } from "../native/runtime.js";
 import { type DType, describe, isDType } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
-import { broadcastsTo, checkAxis, checkShape, type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
+import {
+  broadcastsTo,
+  checkAxis,
+  checkShape,
+  checkSizeList,
+  type Shape,
+  sameShape,
+  show,
+  sizeOf,
+} from "../tensor/layout.js";
 import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { composite } from "./fused.js";
 
@@ -112,7 +121,7 @@ export function split(x: Tensor, sizes: number | Shape, axis = 0): Tensor[] {
   const total = x.shape[checkAxis("split", x.shape, axis)];
   const even = (size: number): number[] =>
     Array.from({ length: Math.ceil(total / size) || 1 }, (_, i) => Math.min(size, total - i * size));
-  const list = checkShape("split", typeof sizes !== "number" ? sizes : sizes >= 1 ? even(sizes) : [sizes]);
+  const list = checkSizeList("split", typeof sizes !== "number" ? sizes : sizes >= 1 ? even(sizes) : [sizes]);
   if (list.reduce((a, b) => a + b, 0) !== total) {
     throw new RangeError(`split: the sizes ${show(list)} do not add up to axis ${axis} of ${show(x.shape)}`);
   }

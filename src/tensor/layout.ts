@@ -21,13 +21,18 @@ export function sameShape(a: Shape, b: Shape): boolean {
   return a === b || (a.length === b.length && a.every((size, axis) => size === b[axis]));
 }
 
-/** A private copy of a shape that came from a user. */
+/** A private copy of a list of sizes that came from a user. */
+export function checkSizeList(op: string, sizes: Shape): Shape {
+  if (!Array.isArray(sizes)) throw new TypeError(`${op}: expected an array of sizes, got ${describe(sizes)}`);
+  const copy = [...sizes];
+  if (copy.every((size) => Number.isInteger(size) && size >= 0)) return copy;
+  throw new RangeError(`${op}: the sizes in ${show(copy)} must be whole numbers, 0 or more`);
+}
+
+/** The same, for sizes that must make a shape that a tensor can have. */
 export function checkShape(op: string, shape: Shape): Shape {
-  if (!Array.isArray(shape)) throw new TypeError(`${op}: a shape is an array of sizes, got ${describe(shape)}`);
-  const copy = [...shape];
-  if (!copy.every((size) => Number.isInteger(size) && size >= 0)) {
-    throw new RangeError(`${op}: the sizes in ${show(copy)} must be whole numbers, 0 or more`);
-  }
+  const copy = checkSizeList(op, shape);
+  if (copy.length > MAX_RANK) throw new RangeError(`${op}: ${show(copy)} has more than the ${MAX_RANK} axes allowed`);
   if (sizeOf(copy.map((size) => size || 1)) > MAX_ELEMENTS) throw new RangeError(`${op}: ${show(copy)} is too large`);
   return copy;
 }
