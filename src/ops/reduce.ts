@@ -45,7 +45,8 @@ function copyOf(x: Tensor): Tensor {
 export const mean: Reducer = (x, given, options) => {
   checkFloating("mean", x);
   const axes = checkAxes("mean", x, given);
-  return composite(() => sum(x, axes, options).div(sizeOf(axes.map((axis) => x.shape[axis]))));
+  const count = sizeOf(axes.map((axis) => x.shape[axis]));
+  return composite(() => x.to(accumulatorOf(x.dtype)).sum(axes, options).div(count).to(x.dtype));
 };
 
 function extreme(op: "max" | "min"): Reducer {
@@ -61,7 +62,7 @@ function extreme(op: "max" | "min"): Reducer {
     return {
       value: finish(op, y, axes, options),
       backward: (dy) => {
-        const winners = x.eq(y).to(x.dtype);
+        const winners = x.eq(y).logicalOr(x.ne(x)).to(x.dtype);
         return [winners.mul(dy.reshape(y.shape).div(winners.sum(axes, { keepDims: true })))];
       },
     };

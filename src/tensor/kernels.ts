@@ -2,7 +2,7 @@
 import { addon } from "../native/addon.js";
 import { launch, type View } from "../native/launch.js";
 import type { Device } from "../native/runtime.js";
-import { BYTES, type DType } from "./dtype.js";
+import { accumulatorOf, BYTES, type DType } from "./dtype.js";
 import {
   broadcastStrides,
   contiguousStrides,
@@ -111,16 +111,16 @@ export function rows(x: Tensor): Tensor {
   return denseRows(matrix(x));
 }
 
-/** Reduces over `axes`, which must be ascending, and leaves them with size 1. */
-export function reduce(kind: Reduction, x: Tensor, axes: Shape): Tensor {
+/** Reduces over `axes`, which must be ascending, and leaves them with size 1. Only the result is rounded to `dtype`. */
+export function reduce(kind: Reduction, x: Tensor, axes: Shape, dtype: DType = x.dtype): Tensor {
   if (axes.length === 0) return x;
   // The kernel reduces one run of neighbouring axes, so take the last such run and then the rest.
   const runStart = axes.findLastIndex((axis, i) => axes[i - 1] !== axis - 1);
   const [first, end] = [axes[runStart], axes[axes.length - 1] + 1];
   const [outer, length, inner] = [x.shape.slice(0, first), x.shape.slice(first, end), x.shape.slice(end)].map(sizeOf);
-  const y = empty([outer, inner], x);
+  const y = empty([outer, inner], x, runStart > 0 ? accumulatorOf(dtype) : dtype);
   launch("reduce", REDUCTIONS.indexOf(kind), y, denseRows(reshape(x, [outer, length, inner])));
-  return reduce(kind, reshape(y, x.shape.slice().fill(1, first, end)), axes.slice(0, runStart));
+  return reduce(kind, reshape(y, x.shape.slice().fill(1, first, end)), axes.slice(0, runStart), dtype);
 }
 
 /** Undoes broadcasting: sums x over the axes along which `shape` was repeated. */
