@@ -3,6 +3,10 @@ import { spawnSync } from "node:child_process";
 import * as assert from "uvu/assert";
 import { Tensor, tensor, unfused } from "../src/index.js";
 import { addon } from "../src/native/addon.js";
+import * as functions from "../src/ops/functions.js";
+
+/** The ops whose first argument is a tensor, by name. */
+export const ops = { ...functions };
 
 /** The values of a tensor, a number or nested arrays, as one flat array. */
 export function flat(x) {

@@ -19,9 +19,14 @@ export function checkOperands(op: string, a: Operand, b: Operand, domain: Domain
   return x;
 }
 
-/** The scalar function `f` of two operands, as the value of `op`. */
-export function combine(op: string, f: string, a: Operand, b: Operand, domain: Domain, dtype?: DType): Tensor {
+/** Checks two operands, and makes room for their result, which has their type unless `dtype` is given. */
+export function resultFor(op: string, a: Operand, b: Operand, domain: Domain, dtype?: DType): Tensor {
   const x = checkOperands(op, a, b, domain);
   const shape = typeof a === "number" || typeof b === "number" ? x.shape : broadcastShapes(op, a.shape, b.shape);
-  return mapInto(empty(shape, x, dtype), f, a, b);
+  return empty(shape, x, dtype);
+}
+
+/** The scalar function `f` of two operands, as the value of `op`. */
+export function combine(op: string, f: string, a: Operand, b: Operand, domain: Domain): Tensor {
+  return mapInto(resultFor(op, a, b, domain), f, a, b);
 }
