@@ -17,7 +17,9 @@ function isPrivate(x: Tensor): boolean {
 function writableSum(target: Target): Tensor | null {
   if (target.gradient?.disposed) target.gradient = null;
   const sum = target.gradient;
-  return sum && (target instanceof Tensor || isPrivate(sum)) ? sum : null;
+  if (!sum || (target instanceof Node && !isPrivate(sum))) return null;
+  sum.storage.version++;
+  return sum;
 }
 
 function setSum(target: Target, sum: Tensor): void {
@@ -44,7 +46,19 @@ function fit(node: Node, target: Target, gradient: unknown): Tensor {
   throw new TypeError(`${node.name}: backward gave ${got} for an argument of ${target.dtype} ${show(target.shape)}`);
 }
 
+function checkRunnable(node: Node): void {
+  if (!node.backward) {
+    throw new Error(`backward: it has already run through this ${node.name}, and freed it. Compute the value again.`);
+  }
+  const changed = node.saved.find(({ tensor, version }) => tensor.storage.version !== version);
+  if (changed) {
+    const shape = show(changed.tensor.shape);
+    throw new Error(`backward: a tensor of shape ${shape} that ${node.name} saved has since been changed in place`);
+  }
+}
+
 function runNode(node: Node, dy: Tensor, wanted: (target: Target) => boolean): void {
+  checkRunnable(node); // again, in case it saved a leaf's gradient that this pass has added to
   const results: [Target, Tensor][] = [];
   const [outer, mark] = [activity.op, openScope()];
   activity.op = outer ?? `${node.name} backward`;
@@ -77,17 +91,16 @@ function runNode(node: Node, dy: Tensor, wanted: (target: Target) => boolean): v
 function countUsers(root: Node): Map<Node, number> {
   const users = new Map([[root, 0]]);
   for (const node of users.keys()) {
-    if (!node.backward) {
-      throw new Error(`backward: it has already run through this ${node.name}, and freed it. Compute the value again.`);
-    }
-    const changed = node.saved.find(({ tensor, version }) => tensor.storage.version !== version);
-    if (changed) {
-      const shape = show(changed.tensor.shape);
-      throw new Error(`backward: a tensor of shape ${shape} that ${node.name} saved has since been changed in place`);
-    }
+    checkRunnable(node);
     for (const input of node.inputs) if (input instanceof Node) users.set(input, (users.get(input) ?? 0) + 1);
   }
   return users;
+}
+
+/** A view of `gradient`, or a copy if it is the `grad` of a leaf that these nodes will add to while they read it. */
+function unshared(gradient: Tensor, nodes: Iterable<Node>): Tensor {
+  const owns = (input: Target | null): boolean => input instanceof Tensor && input.grad?.storage === gradient.storage;
+  return [...nodes].some((node) => node.inputs.some(owns)) ? copy(gradient) : gradient.view();
 }
 
 /** Adds the gradient of `y` to the `grad` of every leaf below it, or only of those in `leaves`. */
@@ -103,7 +116,7 @@ export function backward(y: Tensor, gradient?: Tensor, leaves?: ReadonlySet<Tens
   const wanted = (target: Target): boolean =>
     target instanceof Node || (target.requiresGrad && !target.disposed && (leaves?.has(target) ?? true));
   const users = root instanceof Node ? countUsers(root) : new Map<Node, number>();
-  if (wanted(root)) scope(() => addTo(root, gradient?.view() ?? filled(y.shape, y, 1)));
+  if (wanted(root)) scope(() => addTo(root, gradient ? unshared(gradient, users.keys()) : filled(y.shape, y, 1)));
   if (!(root instanceof Node)) return;
 
   const ready = [root];
