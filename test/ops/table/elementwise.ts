@@ -1,31 +1,31 @@
-import * as heed from "../../../src/index.js";
+import { ops } from "../../helpers.js";
 import { large, row } from "./row.js";
 
 const ANYWHERE = ["neg", "abs", "exp", "sin", "cos", "tanh", "sigmoid", "relu", "gelu", "silu"];
 
 export const elementwise = [
-  ...ANYWHERE.map((op) => row(op, (t) => [t.real([2, 19], -3, 3)], heed[op])),
-  ...["log", "sqrt"].map((op) => row(op, (t) => [t.real([2, 19], 0.2, 4)], heed[op])),
+  ...ANYWHERE.map((op) => row(op, (t) => [t.real([2, 19], -3, 3)], ops[op])),
+  ...["log", "sqrt"].map((op) => row(op, (t) => [t.real([2, 19], 0.2, 4)], ops[op])),
   ...["add", "sub", "mul", "div", "pow", "maximum", "minimum"].flatMap((op) => [
-    row(op, (t) => [t.real([2, 9], 0.5, 2), t.real([2, 9], 0.5, 2)], heed[op]),
-    row(`${op}, both sides broadcast`, (t) => [t.real([2, 1, 3], 0.5, 2), t.real([4, 1], 0.5, 2)], heed[op]),
-    row(`${op}, with a scalar tensor`, (t) => [t.real([], 0.5, 2), t.real([5], 0.5, 2)], heed[op]),
-    row(`${op}, a number on the right`, (t) => [t.real([7], 0.5, 2), 1.25], heed[op]),
-    row(`${op}, a number on the left`, (t) => [1.25, t.real([7], 0.5, 2)], heed[op]),
+    row(op, (t) => [t.real([2, 9], 0.5, 2), t.real([2, 9], 0.5, 2)], ops[op]),
+    row(`${op}, both sides broadcast`, (t) => [t.real([2, 1, 3], 0.5, 2), t.real([4, 1], 0.5, 2)], ops[op]),
+    row(`${op}, with a scalar tensor`, (t) => [t.real([], 0.5, 2), t.real([5], 0.5, 2)], ops[op]),
+    row(`${op}, a number on the right`, (t) => [t.real([7], 0.5, 2), 1.25], ops[op]),
+    row(`${op}, a number on the left`, (t) => [1.25, t.real([7], 0.5, 2)], ops[op]),
     row(
       `${op}, of a tensor and itself`,
       (t) => [t.real([7], 0.5, 2)],
       (x) => x[op](x),
     ),
   ]),
-  ...[0, 1, 2, 3].map((power) => row(`pow ${power}, of either sign`, (t) => [t.real([9], -2, 2), power], heed.pow)),
-  row("where", (t) => [t.mask([3, 4]), t.real([2, 1, 4]), t.real([3, 1])], heed.where),
-  row("where, a number if true", (t) => [t.mask([9]), 2, t.real([9])], heed.where),
-  row("where, a number if false", (t) => [t.mask([9]), t.real([9]), 2], heed.where),
-  row("dropout", (t) => [t.real([2, 37]), 0.3], heed.dropout),
-  ...[0, 1].map((p) => row(`dropout ${p}`, (t) => [t.real([2, 3]), p], heed.dropout)),
-  ...[0, 0.3].map((p) => row(`dropoutAdd ${p}`, (t) => [t.real([2, 2, 9]), t.real([2, 2, 9]), p], heed.dropoutAdd)),
-  large("mul, broadcast and shared between threads", (t) => [t.real([7, 1, 131]), t.real([41, 131])], heed.mul),
-  large("gelu, shared between threads", (t) => [t.real([3, 11003], -4, 4)], heed.gelu),
-  large("dropoutAdd, long rows", (t) => [t.real([9, 1100]), t.real([9, 1100]), 0.2], heed.dropoutAdd),
+  ...[0, 1, 2, 3].map((power) => row(`pow ${power}, of either sign`, (t) => [t.real([9], -2, 2), power], ops.pow)),
+  row("where", (t) => [t.mask([3, 4]), t.real([2, 1, 4]), t.real([3, 1])], ops.where),
+  row("where, a number if true", (t) => [t.mask([9]), 2, t.real([9])], ops.where),
+  row("where, a number if false", (t) => [t.mask([9]), t.real([9]), 2], ops.where),
+  row("dropout", (t) => [t.real([2, 37]), 0.3], ops.dropout),
+  ...[0, 1].map((p) => row(`dropout ${p}`, (t) => [t.real([2, 3]), p], ops.dropout)),
+  ...[0, 0.3].map((p) => row(`dropoutAdd ${p}`, (t) => [t.real([2, 2, 9]), t.real([2, 2, 9]), p], ops.dropoutAdd)),
+  large("mul, broadcast and shared between threads", (t) => [t.real([7, 1, 131]), t.real([41, 131])], ops.mul),
+  large("gelu, shared between threads", (t) => [t.real([3, 11003], -4, 4)], ops.gelu),
+  large("dropoutAdd, long rows", (t) => [t.real([9, 1100]), t.real([9, 1100]), 0.2], ops.dropoutAdd),
 ];

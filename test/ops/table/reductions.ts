@@ -1,28 +1,28 @@
-import * as heed from "../../../src/index.js";
+import { ops } from "../../helpers.js";
 import { large, row } from "./row.js";
 
 const AXES = [undefined, 0, -1, [0, 2], [1, 2]];
 
 export const reductions = [
   ...["sum", "mean", "max", "min", "logSumExp"].flatMap((op) => [
-    ...AXES.map((axes) => row(`${op} over ${axes ?? "everything"}`, (t) => [t.distinct([2, 3, 4]), axes], heed[op])),
-    row(`${op}, keeping the axis`, (t) => [t.distinct([2, 3, 4]), 1, { keepDims: true }], heed[op]),
-    row(`${op} of a scalar`, (t) => [t.real([])], heed[op]),
+    ...AXES.map((axes) => row(`${op} over ${axes ?? "everything"}`, (t) => [t.distinct([2, 3, 4]), axes], ops[op])),
+    row(`${op}, keeping the axis`, (t) => [t.distinct([2, 3, 4]), 1, { keepDims: true }], ops[op]),
+    row(`${op} of a scalar`, (t) => [t.real([])], ops[op]),
   ]),
-  large("sum, of one row split between threads", (t) => [t.real([50021])], heed.sum),
-  large("sum, of columns split between threads", (t) => [t.real([1201, 37]), 0], heed.sum),
-  large("mean, over several strips of columns", (t) => [t.real([2, 19, 1100]), 1], heed.mean),
-  large("logSumExp, of many rows", (t) => [t.real([67, 601], -5, 5), 1], heed.logSumExp),
+  large("sum, of one row split between threads", (t) => [t.real([50021])], ops.sum),
+  large("sum, of columns split between threads", (t) => [t.real([1201, 37]), 0], ops.sum),
+  large("mean, over several strips of columns", (t) => [t.real([2, 19, 1100]), 1], ops.mean),
+  large("logSumExp, of many rows", (t) => [t.real([67, 601], -5, 5), 1], ops.logSumExp),
 
   ...["softmax", "logSoftmax"].flatMap((op) => [
-    row(op, (t) => [t.real([2, 19], -3, 3)], heed[op]),
-    row(`${op} along another axis`, (t) => [t.real([3, 2, 4], -3, 3), 0], heed[op]),
-    large(`${op}, shared between threads`, (t) => [t.real([33, 517], -8, 8)], heed[op]),
+    row(op, (t) => [t.real([2, 19], -3, 3)], ops[op]),
+    row(`${op} along another axis`, (t) => [t.real([3, 2, 4], -3, 3), 0], ops[op]),
+    large(`${op}, shared between threads`, (t) => [t.real([33, 517], -8, 8)], ops[op]),
   ]),
 
-  row("layerNorm", (t) => [t.real([2, 2, 9]), t.real([9]), t.real([9])], heed.layerNorm),
-  row("layerNorm, plain", (t) => [t.real([19]), null, null, { eps: 0.1 }], heed.layerNorm),
-  row("layerNorm, with a weight alone", (t) => [t.real([2, 5]), t.real([5])], heed.layerNorm),
-  row("layerNorm, with a bias alone", (t) => [t.real([2, 5]), null, t.real([5])], heed.layerNorm),
-  large("layerNorm, shared between threads", (t) => [t.real([131, 133]), t.real([133]), t.real([133])], heed.layerNorm),
+  row("layerNorm", (t) => [t.real([2, 2, 9]), t.real([9]), t.real([9])], ops.layerNorm),
+  row("layerNorm, plain", (t) => [t.real([19]), null, null, { eps: 0.1 }], ops.layerNorm),
+  row("layerNorm, with a weight alone", (t) => [t.real([2, 5]), t.real([5])], ops.layerNorm),
+  row("layerNorm, with a bias alone", (t) => [t.real([2, 5]), null, t.real([5])], ops.layerNorm),
+  large("layerNorm, shared between threads", (t) => [t.real([131, 133]), t.real([133]), t.real([133])], ops.layerNorm),
 ];

@@ -1,0 +1,32 @@
+// Tensors of more than 2³¹ elements or bytes. They need about 5 GB, so run this by hand: npx tsx test/large/large.ts
+import { test } from "uvu";
+import * as assert from "uvu/assert";
+import { attention, embedding, full, ones, scope, zeros } from "../../src/index.js";
+import { assertClose, flat, ints } from "../helpers.js";
+
+test("elementwise ops, gathers and reads reach past element 2³¹", () => {
+  scope(() => {
+    const x = full([2 ** 16 + 1, 2 ** 15], true);
+    const last = x.slice(0, -1);
+    last.slice(1, -1).assign(0);
+    assert.is(last.sum().item(), 2 ** 15 - 1);
+    assert.equal(flat(x.slice(1, -1).slice(0, -2)), [1, 0]);
+    assert.equal(flat(embedding(x, ints([2 ** 16, 0])).sum(1)), [2 ** 15 - 1, 2 ** 15]);
+    assert.equal(flat(x.logicalNot().reshape([-1]).slice(0, -2)), [0, 1]);
+  });
+});
+
+test("reductions, products and attention reach past byte 2³¹", () => {
+  scope(() => {
+    const rows = 2 ** 19 + 1;
+    const x = zeros([rows, 1024]);
+    x.slice(0, -1).assign(2);
+    assert.is(x.sum().item(), 2048);
+    assert.is(x.sum(0).min().item(), 2);
+    assert.equal(flat(x.matmul(ones([1024])).slice(0, -2)), [0, 2048]);
+    const keys = x.reshape([1, 1, rows, 1024]);
+    assertClose(attention(ones([1, 1, 1, 1024]), keys, keys), Array(1024).fill(2));
+  });
+});
+
+test.run();
