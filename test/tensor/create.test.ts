@@ -68,6 +68,7 @@ test("bad data, shapes and options are refused with the reason", () => {
   ])
     assertThrows(() => tensor(ragged), /^tensor: .* ragged/);
   assertThrows(() => tensor(["1"]), /^tensor: expected a number, got "1"/);
+  assertThrows(() => tensor(new BigInt64Array(1)), /^tensor: expected a number, got 0n/);
   assertThrows(() => tensor([1.5], { dtype: "int32" }), /^tensor: 1.5 is not a value of type int32/);
   assertThrows(() => tensor([1, 2, 3], { shape: [2, 2] }), /^tensor: 3 values cannot fill the shape \[2, 2\]/);
   for (const size of [-1, 1.5, NaN]) assertThrows(() => zeros([size]), /^zeros: the sizes in .* must be whole numbers/);
