@@ -3,15 +3,23 @@ import * as assert from "uvu/assert";
 import { gradcheck, noGrad, scope } from "../../../src/index.js";
 import { withRow } from "./row.js";
 
-const largest = (values) => values.reduce((most, x) => (Number.isFinite(x) ? Math.max(most, Math.abs(x)) : most), 0);
-const dot = (a, b) => a.reduce((sum, x, i) => sum + x * b[i], 0);
+function dot(a, b) {
+  let sum = 0;
+  for (let i = 0; i < a.length; i++) sum += a[i] * b[i];
+  return sum;
+}
 
-/** No element may be off by more than `tolerance` of the largest expected one, or of `floor`. NaN never passes. */
-export function assertNear(what, found, expected, tolerance, floor = 0.1) {
+/** No element may be off by more than `tolerance` of the largest expected one, or of 0.1. NaN never passes. */
+export function assertNear(what, found, expected, tolerance) {
   assert.is(found?.length, expected.length, `${what}: ${found?.length} elements, expected ${expected.length}`);
-  const limit = tolerance * Math.max(floor, largest(expected));
-  const bad = expected.findIndex((x, i) => !(found[i] === x || Math.abs(found[i] - x) <= limit));
-  assert.is(bad, -1, `${what}: element ${bad} is ${found[bad]}, expected ${expected[bad]} ± ${limit}`);
+  let limit = 0.1 * tolerance;
+  for (let i = 0; i < expected.length; i++) {
+    if (Number.isFinite(expected[i])) limit = Math.max(limit, tolerance * Math.abs(expected[i]));
+  }
+  for (let i = 0; i < expected.length; i++) {
+    if (found[i] === expected[i] || Math.abs(found[i] - expected[i]) <= limit) continue;
+    assert.unreachable(`${what}: element ${i} is ${found[i]}, expected ${expected[i]} ± ${limit}`);
+  }
 }
 
 /** Compares two results of `evaluate`. */
