@@ -1,3 +1,4 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 // What decoding asks of a model, and the driver that every search shares.
 import { withMode } from "../autograd/mode.js";
 import type { Device } from "../native/runtime.js";

@@ -1,3 +1,4 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 // Keys and values that attention has already computed, so that decoding does each token's work once.
 import { mode } from "../autograd/mode.js";
 import { concat } from "../ops/index.js";

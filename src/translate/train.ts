@@ -15,6 +15,7 @@ import {
 } from "../text/index.js";
 import { prepareDirectory, saveModel } from "./directory.js";
 import { resolveOptions, type Settings, type TrainOptions } from "./options.js";
+import { tidySource, tidyTarget } from "./spacing.js";
 import { paperAdam, trainStep } from "./step.js";
 
 /** The data and the model are ready. */
@@ -65,10 +66,9 @@ export interface TrainResult {
 /** Learns one vocabulary for both languages, and turns the text into ids. */
 async function prepareData(settings: Settings): Promise<{ tokenizer: Tokenizer; corpus: Corpus; valid?: Corpus }> {
   const { source, target, validSource, validTarget, vocab, maxLength } = settings;
-  // The tokenizer loses nothing, so a stray space around a line would be a token to learn from.
   const read = async (from: string, to: string): Promise<ParallelText> => {
     const { source, target } = await readParallel(from, to, settings);
-    return { source: source.map((line) => line.trim()), target: target.map((line) => line.trim()) };
+    return { source: source.map(tidySource), target: target.map(tidyTarget) };
   };
   const text = await read(source, target);
   const validText = validSource && validTarget ? await read(validSource, validTarget) : undefined;

@@ -4,6 +4,7 @@ import { checkDevice, type Device } from "../native/runtime.js";
 import { describe } from "../tensor/dtype.js";
 import { SPECIAL_IDS, type Tokenizer } from "../text/index.js";
 import { loadModel } from "./directory.js";
+import { tidySource } from "./spacing.js";
 
 export interface TranslateOptions {
   /** How many hypotheses to keep; 1 is greedy. Default 5. */
@@ -43,12 +44,12 @@ export class Translator {
     return new Translator(model.to(device), tokenizer);
   }
 
-  /** One line for each of `lines`, in the same order. Space around a line is ignored, and a blank one gives "". */
+  /** One line for each of `lines`, in the same order. A blank line gives an empty one. */
   translate(lines: readonly string[], { beam = 5, lengthPenalty = 0.6 }: TranslateOptions = {}): string[] {
     if (!Array.isArray(lines)) throw new TypeError(`translate: expected an array of lines, got ${describe(lines)}`);
     const jobs = lines.flatMap((line, index) => {
       if (typeof line !== "string") throw new TypeError(`translate: line ${index + 1} is ${describe(line)}, not text`);
-      const ids = this.tokenizer.encode(line.trim()); // as in training
+      const ids = this.tokenizer.encode(tidySource(line));
       if (ids.length > MAX_LINE_TOKENS) throw new LineTooLongError(index + 1, ids.length);
       return ids.length === 0 ? [] : [{ index, ids: [...ids, SPECIAL_IDS.eos] }];
     });

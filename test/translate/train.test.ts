@@ -35,9 +35,12 @@ test("the seed decides the model file, and validation does not disturb it", asyn
   assert.not(first.equals(await weights({ seed: 6 })));
 });
 
-test("CRLF, a byte-order mark, decomposed accents, space around lines and blank pairs give the same model", async () => {
+test("CRLF, a byte-order mark, decomposed accents, stray spaces and blank pairs give the same model", async () => {
   const untidy = (name, lines) => writeScratch(name, `\ufeff${lines.join(" \r\n\t").normalize("NFD")}`);
-  const files = { source: untidy("u.en", ["", "", ...ENGLISH]), target: untidy("u.de", ["", " ", ...GERMAN]) };
+  const files = {
+    source: untidy("u.en", ["", "", ...ENGLISH.map((line) => line.replace(" ", "\u00a0 "))]),
+    target: untidy("u.de", ["", " ", ...GERMAN]),
+  };
   const { out, events } = await run(files);
   assert.equal([events[0].pairs, events[0].skipped], [6, { blank: 2, tooLong: 0 }]);
   assert.ok(weightsOf(out).equals(weightsOf((await run()).out)));

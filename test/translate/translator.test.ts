@@ -19,6 +19,11 @@ test("blank lines keep their numbers, and space around a line changes nothing", 
   assert.equal(translator.translate([]), []);
 });
 
+test("tabs, no-break spaces and runs of spaces read as one space", () => {
+  const [plain, ...spaced] = translator.translate([" ", "\t", "\u00a0", "   "].map((space) => `forty${space}two`));
+  assert.equal(spaced, [plain, plain, plain]);
+});
+
 test("lines come back in order when they fill several batches", () => {
   const many = (lines) => Array(8).fill(lines).flat();
   assert.equal(translator.translate(many(LINES), { beam: 100 }), many(EXPECTED));
