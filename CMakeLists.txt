@@ -1,7 +1,8 @@
 # The addon, as cmake-js builds it. binding.gyp describes the same CPU build for machines without CMake.
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.20)
 project(heed CXX)
 
+option(HEED_CUDA "Build the CUDA kernels" OFF)
 option(HEED_WERROR "Treat warnings as errors" OFF)
 set(HEED_BASELINE_BYTES 16 CACHE STRING "Vector size of the baseline kernels; 64 tests AVX-512's tiling on any machine")
 
@@ -9,29 +10,59 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # The three math flags let loops vectorise and fuse multiply-adds. Infinities and NaN keep their meaning.
-add_compile_options(-O3 -Wall -Wextra -Wno-psabi -fwrapv -fno-math-errno -fno-trapping-math -ffp-contract=fast
-                    $<$<BOOL:${HEED_WERROR}>:-Werror>)
+set(cxx_flags -O3 -Wall -Wextra -Wno-psabi -fwrapv -fno-math-errno -fno-trapping-math -ffp-contract=fast
+              $<$<BOOL:${HEED_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>")
 include_directories(native)
-
-file(GLOB sources CONFIGURE_DEPENDS native/addon/*.cpp native/core/*.cpp native/cpu/*.cpp)
-add_library(heed SHARED ${sources} ${CMAKE_JS_SRC})
-set_target_properties(heed PROPERTIES PREFIX "" SUFFIX ".node")
-target_include_directories(heed SYSTEM PRIVATE ${CMAKE_JS_INC})
-target_compile_definitions(heed PRIVATE NAPI_CPP_EXCEPTIONS NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS
-                                        HEED_BUILDER="cmake-js")
 find_package(Threads REQUIRED)
-target_link_libraries(heed PRIVATE ${CMAKE_JS_LIB} Threads::Threads)
 
-file(GLOB kernels CONFIGURE_DEPENDS native/cpu/kernels/*.cpp)
-function(add_instruction_set name)
-  add_library(${name} OBJECT ${kernels})
+file(GLOB core_sources CONFIGURE_DEPENDS native/core/*.cpp)
+add_library(core OBJECT ${core_sources})
+
+file(GLOB host_sources CONFIGURE_DEPENDS native/addon/*.cpp native/cpu/*.cpp)
+add_library(host OBJECT ${host_sources} ${CMAKE_JS_SRC})
+target_include_directories(host SYSTEM PRIVATE ${CMAKE_JS_INC})
+target_compile_definitions(host PRIVATE NAPI_CPP_EXCEPTIONS NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS
+                                        HEED_BUILDER="cmake-js")
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS native/cpu/kernels/*.cpp)
+macro(add_instruction_set name)
+  add_library(${name} OBJECT ${kernel_sources})
   target_compile_definitions(${name} PRIVATE HEED_ISA=${name})
   target_compile_options(${name} PRIVATE ${ARGN})
-  target_link_libraries(heed PRIVATE ${name})
-endfunction()
+  list(APPEND instruction_sets ${name})
+endmacro()
 
 add_instruction_set(baseline -DHEED_VECTOR_BYTES=${HEED_BASELINE_BYTES})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
   add_instruction_set(avx2 -mavx2 -mfma -mtune=haswell)
   add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512)
+endif()
+
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS native/cuda/*.cu)
+if(HEED_CUDA)
+  # Machine code for sm_80 and sm_90a, and sm_80's PTX for the driver to compile for any other card.
+  set(CMAKE_CUDA_ARCHITECTURES 80 90a-real)
+  set(CMAKE_CUDA_STANDARD 17)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CUDA)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.5)
+    message(FATAL_ERROR "heed needs CUDA 12.5 or newer. Set HEED_CUDA=0 to build for the CPU alone.")
+  endif()
+  add_library(gpu OBJECT ${cuda_sources})
+  target_compile_options(gpu PRIVATE $<$<BOOL:${HEED_WERROR}>:-Werror=all-warnings -Xptxas=-v>)
+else()
+  add_library(gpu OBJECT native/cuda/absent.cpp)
+endif()
+
+function(add_addon name gpu_library)
+  add_library(${name} SHARED)
+  target_link_libraries(${name} PRIVATE core host ${instruction_sets} ${gpu_library} ${CMAKE_JS_LIB} Threads::Threads)
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME heed PREFIX "" SUFFIX ".node" CUDA_RUNTIME_LIBRARY Static)
+endfunction()
+
+add_addon(heed gpu)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/test/simulator)
+  add_subdirectory(test/simulator EXCLUDE_FROM_ALL)
 endif()

@@ -16,7 +16,7 @@
   "targets": [
     {
       "target_name": "heed",
-      "sources": ["<!@(<(list) native/addon native/core native/cpu)"],
+      "sources": ["<!@(<(list) native/addon native/core native/cpu)", "native/cuda/absent.cpp"],
       "include_dirs": ["<!(node -p \"require('node-addon-api').include_dir\")"],
       "defines": ["NAPI_VERSION=9", "NAPI_CPP_EXCEPTIONS", "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS",
                   "HEED_BUILDER=\"node-gyp\""],

@@ -1,5 +1,5 @@
 // heed's side of each workload. peer_runs.py is PyTorch's.
-import { attention, type DType, noGrad, packedAttention, rand, randn, scope, type Tensor, tensor } from "heed";
+import { attention, autocast, noGrad, packedAttention, rand, randn, scope, type Tensor, tensor } from "heed";
 import { beamSearch } from "heed/generate";
 import { TransformerModel } from "heed/models";
 import { Adam } from "heed/optim";
@@ -15,7 +15,7 @@ export interface Prepared {
 
 interface Place {
   device: BenchDevice;
-  dtype: DType;
+  dtype: Workload["dtype"];
 }
 
 const SPECIAL_TOKENS = 4;
@@ -83,15 +83,15 @@ const RUNS: { [K in Kind]: (settings: Settings[K], place: Place) => Prepared } =
     };
   },
 
-  // Parameters are float32 on every device.
-  step({ model: preset, vocab, sentences, length, lr, labelSmoothing }, { device }) {
+  // Parameters are float32 on every device, and `dtype` is that of the activations.
+  step({ model: preset, vocab, sentences, length, lr, labelSmoothing }, { device, dtype }) {
     const model = new TransformerModel({ ...preset, vocab }).to(device);
     const adam = new Adam(model.parameters(), { lr, betas: [0.9, 0.98], eps: 1e-9 });
     const [source, target, labels] = [0, 1, 2].map(() => randomIds(sentences * length, vocab));
     const offsets = offsetsOf(Array(sentences).fill(length));
     const batch = { source, target, labels, sourceOffsets: offsets, targetOffsets: offsets };
     return {
-      run: () => trainStep(model, adam, batch, labelSmoothing),
+      run: () => autocast(dtype, () => trainStep(model, adam, batch, labelSmoothing)),
       tensors: () => [...model.stateDict().values(), ...adam.stateDict().values()],
     };
   },

@@ -1,18 +1,31 @@
 // Compiles the addon into build/Release/heed.node: with cmake-js where CMake is installed, and otherwise with node-gyp.
-// HEED_BUILDER=cmake-js or node-gyp chooses.
+// HEED_BUILDER=cmake-js or node-gyp chooses. CUDA is built if nvcc and a driver are found; HEED_CUDA=1 or 0 decides.
+// Arguments are CMake definitions, such as HEED_WERROR=ON.
 import { spawnSync } from "node:child_process";
 import { createRequire } from "node:module";
 import { availableParallelism } from "node:os";
 import { fileURLToPath } from "node:url";
 
-const builder = process.env.HEED_BUILDER || (spawnSync("cmake", ["--version"]).status === 0 ? "cmake-js" : "node-gyp");
+const runs = (command, ...args) => spawnSync(command, args).status === 0;
+const { HEED_BUILDER, HEED_CUDA, CUDACXX = "nvcc" } = process.env;
+const builder = HEED_BUILDER || (runs("cmake", "--version") ? "cmake-js" : "node-gyp");
+const cuda = HEED_CUDA
+  ? HEED_CUDA !== "0"
+  : builder === "cmake-js" && runs(CUDACXX, "--version") && runs("nvidia-smi", "-L");
 const jobs = String(availableParallelism());
 const options = { cwd: fileURLToPath(new URL("..", import.meta.url)), stdio: ["ignore", 2, 2] };
 
 function build() {
+  if (cuda && (builder !== "cmake-js" || !runs(CUDACXX, "--version"))) {
+    return { error: new Error("HEED_CUDA asks for CUDA, which needs both cmake and nvcc on the path") };
+  }
   if (builder === "cmake-js") {
-    const cmakeJs = createRequire(import.meta.url).resolve("cmake-js/bin/cmake-js");
-    return spawnSync(process.execPath, [cmakeJs, "compile", "--parallel", jobs, "--log-level", "warn"], options);
+    const script = createRequire(import.meta.url).resolve("cmake-js/bin/cmake-js");
+    const cmakeJs = (...args) => spawnSync(process.execPath, [script, ...args, "--log-level", "warn"], options);
+    // `compile` alone would ignore a definition that has changed.
+    const definitions = [`HEED_CUDA=${cuda ? "ON" : "OFF"}`, ...process.argv.slice(2)].map((text) => `--CD${text}`);
+    const configured = cmakeJs("configure", ...definitions);
+    return configured.status === 0 ? cmakeJs("build", "--parallel", jobs) : configured;
   }
   // npm puts its own node-gyp on the path of every script that it runs.
   if (builder === "node-gyp") return spawnSync("node-gyp", ["rebuild", "--jobs", jobs, "--loglevel", "warn"], options);

@@ -1,9 +1,11 @@
 // heed: tensors, ops and autograd.
 export { type GradcheckOptions, gradcheck } from "./autograd/gradcheck.js";
 export { type Context, defineOp, type Gradient, type OpResult } from "./autograd/graph.js";
-export { noGrad, unfused } from "./autograd/mode.js";
-export type { MemoryUse } from "./native/addon.js";
-export { type Device, type Info, info, memory, resetPeakMemory, setThreads, synchronize } from "./native/runtime.js";
+export { autocast, noGrad, unfused } from "./autograd/mode.js";
+export type { Gpu, MemoryUse } from "./native/addon.js";
+export type { Device } from "./native/devices.js";
+export { synchronize } from "./native/launch.js";
+export { type Info, info, memory, resetPeakMemory, setThreads } from "./native/runtime.js";
 export * from "./ops/index.js";
 export { arange, full, ones, type TensorData, type TensorOptions, tensor, zeros } from "./tensor/create.js";
 export type { DType } from "./tensor/dtype.js";

@@ -52,8 +52,8 @@ export function bothWays(fn) {
 export function leakedBy(fn) {
   const { allocate, release } = addon;
   const live = new Map();
-  addon.allocate = (owner, bytes) => {
-    const handle = allocate(owner, bytes);
+  addon.allocate = (owner, bytes, device) => {
+    const handle = allocate(owner, bytes, device);
     live.set(handle, bytes);
     return handle;
   };

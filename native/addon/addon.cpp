@@ -1,11 +1,12 @@
 // The functions that JavaScript sees, declared in src/native/addon.ts. Each JavaScript thread has its own Addon.
 #include <napi.h>
 
-#include <optional>
+#include <map>
 
 #include "addon/signatures.h"
 #include "cpu/device.h"
 #include "cpu/thread_pool.h"
+#include "cuda/device.h"
 
 namespace heed {
 namespace {
@@ -39,7 +40,7 @@ Napi::Array strings(Napi::Env env, const Names& names) {
 
 class Addon : public Napi::Addon<Addon> {
  public:
-  Addon(Napi::Env env, Napi::Object exports) {
+  Addon(Napi::Env env, Napi::Object exports) : buffers_(env) {
     std::vector<const char*> kernels;
     for (const Signature& signature : signatures()) kernels.push_back(signature.name);
 #define HEED_X(name, domain, expression) #name,
@@ -55,12 +56,15 @@ class Addon : public Napi::Addon<Addon> {
 #else
     exports["compiler"] = "GCC " __VERSION__;
 #endif
-    define<&Addon::open>(exports, "open");
+    exports["cudaVersion"] = cuda::built_with();
+    define<&Addon::open_cpu>(exports, "openCpu");
+    define<&Addon::survey_gpus>(exports, "surveyGpus");
+    define<&Addon::open_gpu>(exports, "openGpu");
     define<&Addon::set_threads>(exports, "setThreads");
     define<&Addon::allocate>(exports, "allocate");
     define<&Addon::release>(exports, "release");
-    define<&Addon::upload>(exports, "upload");
-    define<&Addon::download>(exports, "download");
+    define<&Addon::transfer<true>>(exports, "upload");
+    define<&Addon::transfer<false>>(exports, "download");
     define<&Addon::launch>(exports, "launch");
     define<&Addon::synchronize>(exports, "synchronize");
     define<&Addon::memory>(exports, "memory");
@@ -74,23 +78,22 @@ class Addon : public Napi::Addon<Addon> {
   template <Method method>
   static Napi::Value guarded(Arguments info) {
     try {
-      Addon& addon = *static_cast<Addon*>(info.Data());
-      require(addon.device_ || method == &Addon::open, "no device is open");
-      return (addon.*method)(info);
+      return (static_cast<Addon*>(info.Data())->*method)(info);
     } catch (const Napi::Error&) {
       throw;
     } catch (const Fault& fault) {
       throw error(info.Env(), fault);
     } catch (const std::bad_alloc&) {
-      throw error(info.Env(), {"memory", 0, 0});
+      throw error(info.Env(), {Fault::Kind::Memory, 0, 0});
     } catch (const std::exception& exception) {
       throw Napi::Error::New(info.Env(), std::string("heed addon: ") + exception.what());
     }
   }
 
   static Napi::Error error(Napi::Env env, Fault fault) {
-    Napi::Error error = Napi::Error::New(env, std::string("heed addon: bad ") + fault.kind);
-    error.Set("fault", fault.kind);
+    const char* const kinds[] = {"index", "target", "keyLength", "offset", "sentenceLength", "memory"};
+    Napi::Error error = Napi::Error::New(env, std::string("heed addon: bad ") + kinds[int(fault.kind)]);
+    error.Set("fault", kinds[int(fault.kind)]);
     error.Set("value", double(fault.value));
     error.Set("limit", double(fault.limit));
     return error;
@@ -101,11 +104,42 @@ class Addon : public Napi::Addon<Addon> {
     exports[name] = Napi::Function::New<guarded<method>>(exports.Env(), name, this);
   }
 
-  Napi::Value open(Arguments info) {
-    if (!device_) {
-      device_ = cpu::open_device(info[0].As<Napi::String>());
-      buffers_.emplace(info.Env(), *device_);
+  // Devices are numbered: the CPU is −1, and each GPU has its ordinal.
+  static int device_number(Napi::Value value) { return int(whole_number(number(value), -1, 1024)); }
+
+  Place& place(Napi::Value value) {
+    const auto found = places_.find(device_number(value));
+    require(found != places_.end(), "that device is not open");
+    return found->second;
+  }
+
+  Napi::Value open_cpu(Arguments info) {
+    if (!places_.count(-1)) places_.emplace(-1, Place{cpu::open_device(info[0].As<Napi::String>())});
+    return {};
+  }
+
+  Napi::Value survey_gpus(Arguments info) {
+    const cuda::Survey survey = cuda::survey();
+    Napi::Object result = Napi::Object::New(info.Env());
+    Napi::Array cards = Napi::Array::New(info.Env());
+    for (const cuda::Card& card : survey.cards) {
+      Napi::Object entry = Napi::Object::New(info.Env());
+      entry["name"] = card.name;
+      entry["architecture"] = 10 * card.major + card.minor;
+      entry["totalBytes"] = double(card.bytes);
+      cards.Set(cards.Length(), entry);
     }
+    result["status"] = survey.status;
+    result["detail"] = survey.detail;
+    result["cards"] = cards;
+    return result;
+  }
+
+  Napi::Value open_gpu(Arguments info) {
+    const int ordinal = device_number(info[0]);
+    require(ordinal >= 0, "expected a GPU's ordinal");
+    if (!places_.count(ordinal))
+      places_.emplace(ordinal, Place{cuda::open_device(ordinal, info[1].As<Napi::Boolean>())});
     return {};
   }
 
@@ -116,66 +150,61 @@ class Addon : public Napi::Addon<Addon> {
 
   Napi::Value allocate(Arguments info) {
     require(info[0].IsObject(), "expected an owner");
-    return Napi::Number::New(info.Env(), buffers_->allocate(info[0].As<Napi::Object>(), whole_number(number(info[1]))));
+    const double handle = buffers_.allocate(place(info[2]), info[0].As<Napi::Object>(), whole_number(number(info[1])));
+    return Napi::Number::New(info.Env(), handle);
   }
 
   Napi::Value release(Arguments info) {
-    buffers_->release(number(info[0]));
+    buffers_.release(number(info[0]));
     return {};
   }
 
-  // The device's side of a transfer whose arguments are (handle, byte offset, typed array).
-  void* span(Arguments info, size_t bytes) const {
-    const Buffers::Buffer& buffer = buffers_->find(number(info[0]));
+  // The arguments of both transfers are (handle, byte offset, typed array).
+  template <bool Up>
+  Napi::Value transfer(Arguments info) {
+    const Buffers::Buffer& buffer = buffers_.find(number(info[0]));
+    const HostBytes host(info[2]);
+    if (host.size == 0) return {};
     const size_t offset = whole_number(number(info[1]));
-    require(offset + bytes <= buffer.bytes, "a transfer overruns its buffer");
-    return static_cast<char*>(buffer.block.data) + offset;
-  }
-
-  Napi::Value upload(Arguments info) {
-    const HostBytes host(info[2]);
-    if (host.size > 0) device_->upload(span(info, host.size), host.data, host.size);
-    return {};
-  }
-
-  Napi::Value download(Arguments info) {
-    const HostBytes host(info[2]);
-    if (host.size > 0) device_->download(host.data, span(info, host.size), host.size);
+    require(offset + host.size <= buffer.bytes, "a transfer overruns its buffer");
+    char* const there = static_cast<char*>(buffer.block.data) + offset;
+    Device& device = *buffer.place->device;
+    Up ? device.upload(there, host.data, host.size) : device.download(host.data, there, host.size);
     return {};
   }
 
   Napi::Value launch(Arguments info) {
     const HostBytes host(info[0]);
     require(host.type == napi_float64_array, "expected a Float64Array");
-    Reader reader(static_cast<double*>(host.data), whole_number(number(info[1]), 0, host.size / 8), *buffers_);
+    Reader reader(static_cast<double*>(host.data), whole_number(number(info[1]), 0, host.size / 8), buffers_);
     const Kernel kernel = signatures()[whole_number(reader.number(), 0, signatures().size() - 1)].read(reader);
-    reader.finish();
-    device_->launch(kernel);
+    reader.finish().launch(kernel);
     return {};
   }
 
   Napi::Value synchronize(Arguments) {
-    device_->synchronize();
+    for (auto& [number, place] : places_) place.device->synchronize();
     return {};
   }
 
   Napi::Value memory(Arguments info) {
-    buffers_->sweep();
+    const Place& asked = place(info[0]);
+    buffers_.sweep();
     Napi::Object result = Napi::Object::New(info.Env());
-    result["liveBytes"] = double(buffers_->live_bytes);
-    result["peakBytes"] = double(buffers_->peak_bytes);
-    result["cachedBytes"] = double(device_->memory().cached_bytes());
+    result["liveBytes"] = double(asked.live_bytes);
+    result["peakBytes"] = double(asked.peak_bytes);
+    result["cachedBytes"] = double(asked.device->memory().cached_bytes());
     return result;
   }
 
   Napi::Value reset_peak(Arguments) {
-    buffers_->sweep();
-    buffers_->peak_bytes = buffers_->live_bytes;
+    buffers_.sweep();
+    for (auto& [number, place] : places_) place.peak_bytes = place.live_bytes;
     return {};
   }
 
-  std::unique_ptr<Device> device_;
-  std::optional<Buffers> buffers_;
+  std::map<int, Place> places_;
+  Buffers buffers_;  // after the devices, so that it is destroyed before them
 };
 
 }  // namespace

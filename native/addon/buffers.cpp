@@ -15,34 +15,35 @@ Buffers::~Buffers() {
   for (Buffer& buffer : slots_) {
     if (!buffer.owner) continue;
     napi_delete_reference(env_, buffer.owner);
-    device_.memory().release(buffer.block);
+    buffer.place->device->memory().release(buffer.block);
   }
 }
 
-double Buffers::allocate(Napi::Object owner, size_t bytes) {
+double Buffers::allocate(Place& place, Napi::Object owner, size_t bytes) {
+  MemoryPool& pool = place.device->memory();
   if (free_slots_.empty()) {
     if (slots_.size() == kSlots) throw std::bad_alloc();
     slots_.emplace_back();
     free_slots_.push_back(slots_.size() - 1);
   }
-  Block block = device_.memory().reuse(bytes);
+  Block block = pool.reuse(bytes);
   if (!block.data) {
     if (canary_.IsEmpty() || is_cleared(canary_)) sweep();
-    block = device_.memory().allocate(bytes);
+    block = pool.allocate(bytes);
   }
   const size_t slot = free_slots_.back();
   Buffer& buffer = slots_[slot];
   if (napi_create_reference(env_, owner, 0, &buffer.owner) != napi_ok) {
-    device_.memory().release(block);
+    pool.release(block);
     throw Napi::Error::New(env_);
   }
   free_slots_.pop_back();
-  buffer.block = block, buffer.bytes = bytes;
-  live_bytes += bytes;
-  peak_bytes = std::max(peak_bytes, live_bytes);
+  buffer.place = &place, buffer.block = block, buffer.bytes = bytes;
+  live_bytes_ += bytes;
+  place.peak_bytes = std::max(place.peak_bytes, place.live_bytes += bytes);
   // The collector hears only of new heights. A loop that frees what it makes then causes no collections, and one that
   // does not is soon collected.
-  if (live_bytes > reported_bytes_) report(live_bytes);
+  if (live_bytes_ > reported_bytes_) report(live_bytes_);
   return double(1 + slot + buffer.generation * kSlots);
 }
 
@@ -63,8 +64,8 @@ void Buffers::release_slot(size_t slot) {
   napi_delete_reference(env_, buffer.owner);
   buffer.owner = nullptr;
   buffer.generation = (buffer.generation + 1) % kGenerations;
-  live_bytes -= buffer.bytes;
-  device_.memory().release(buffer.block);
+  live_bytes_ -= buffer.bytes, buffer.place->live_bytes -= buffer.bytes;
+  buffer.place->device->memory().release(buffer.block);
   free_slots_.push_back(slot);
 }
 
@@ -75,12 +76,12 @@ bool Buffers::is_cleared(napi_ref reference) const {
 }
 
 void Buffers::sweep() {
-  const size_t before = live_bytes;
+  const size_t before = live_bytes_;
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     if (slots_[slot].owner && is_cleared(slots_[slot].owner)) release_slot(slot);
   }
   canary_ = Napi::Weak(Napi::Object::New(env_));
-  if (live_bytes < before) report(live_bytes);
+  if (live_bytes_ < before) report(live_bytes_);
 }
 
 void Buffers::report(size_t bytes) {

@@ -6,33 +6,39 @@
 
 #include <napi.h>
 
+#include <memory>
 #include <vector>
 
 #include "core/device.h"
 
 namespace heed {
 
+// An open device, and the bytes of its buffers.
+struct Place {
+  std::unique_ptr<Device> device;
+  size_t live_bytes = 0, peak_bytes = 0;
+};
+
 class Buffers {
  public:
   struct Buffer {
+    Place* place = nullptr;
     Block block;
     size_t bytes = 0;
     napi_ref owner = nullptr;  // weak; null while the slot is free
     uint32_t generation = 0;   // tells a slot's present handle from its earlier ones
   };
 
-  Buffers(Napi::Env env, Device& device) : env_(env), device_(device) {}
+  explicit Buffers(Napi::Env env) : env_(env) {}
   ~Buffers();
 
   // Returns a handle, which is never 0. Throws std::bad_alloc.
-  double allocate(Napi::Object owner, size_t bytes);
+  double allocate(Place& place, Napi::Object owner, size_t bytes);
   void release(double handle);
   // Throws unless the handle is live.
   const Buffer& find(double handle) const;
   // Releases the blocks whose owners have been collected.
   void sweep();
-
-  size_t live_bytes = 0, peak_bytes = 0;
 
  private:
   size_t slot_of(double handle) const;
@@ -41,11 +47,10 @@ class Buffers {
   void report(size_t bytes);
 
   Napi::Env env_;
-  Device& device_;
   std::vector<Buffer> slots_;
   std::vector<size_t> free_slots_;
   Napi::ObjectReference canary_;  // to an object that nothing holds: cleared means that a collection has run
-  size_t reported_bytes_ = 0;
+  size_t live_bytes_ = 0, reported_bytes_ = 0;  // on all devices
 };
 
 }  // namespace heed

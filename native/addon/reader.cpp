@@ -34,7 +34,10 @@ View Reader::optional(std::string_view axes, Types types) {
   const double handle = number();
   if (handle == 0) return view;
   const Buffers::Buffer& buffer = buffers_.find(handle);
+  require(!device_ || device_ == buffer.place->device.get(), "devices differ");
+  device_ = buffer.place->device.get();
   view.dtype = choice<DType>();
+  require(device_->supports(view.dtype), "the device does not have that type");
   const Index offset = whole();
   view.rank = int(whole_number(number(), 0, kMaxRank));
   double last = double(offset), elements = 1;
@@ -56,6 +59,12 @@ View Reader::view(std::string_view axes, Types types) {
   const View view = optional(axes, types);
   require(bool(view), "an operand is missing");
   return view;
+}
+
+Device& Reader::finish() const {
+  require(next_ == end_, "too many arguments");
+  require(device_, "an operand is missing");
+  return *device_;
 }
 
 void Reader::check_type(DType dtype, Types types) {

@@ -44,7 +44,8 @@ class Reader {
   View optional(std::string_view axes, Types types = Types::Real);
   View view(std::string_view axes, Types types = Types::Real);
 
-  void finish() const { require(next_ == end_, "too many arguments"); }
+  // The device that every view was on.
+  Device& finish() const;
 
  private:
   void check_type(DType dtype, Types types);
@@ -52,6 +53,7 @@ class Reader {
 
   const double *next_, *end_;
   const Buffers& buffers_;
+  Device* device_ = nullptr;
   // Each of these is one more than what it notes, and 0 until that is first seen.
   Index letters_[26] = {}, leading_[kMaxRank] = {}, leading_rank_ = 0, precision_ = 0;
 };

@@ -86,6 +86,7 @@ Attention attention_arguments(Reader& r) {
                     r.flag(),
                     dropout_mask(r)};
   require(k.k.shape[1] > 0 ? k.q.shape[1] % k.k.shape[1] == 0 : k.q.shape[1] == 0, "heads do not divide");
+  require(most(k.q.shape[2], k.k.shape[2]) <= 1 << 30, "a length is too large");
   if (k.query_offsets || k.key_offsets) {
     require(k.query_offsets && k.key_offsets && k.query_offsets.shape[0] > 0, "offsets are missing");
     require(k.q.shape[0] == 1 && !k.mask && !k.key_lengths, "packed input has no batch, mask or lengths");
@@ -101,8 +102,8 @@ Kernel attention_backward(Reader& r) {
 }
 
 Kernel adam(Reader& r) {
-  return Adam{r.view("N"), r.view("N"), r.view("N"), r.view("N"), r.number(), r.number(),
-              r.number(),  r.number(),  r.number(),  r.number(),  r.number()};
+  return Adam{r.view("N"), r.view("N"), r.view("N"), r.optional("N"), r.view("N"), r.number(),
+              r.number(),  r.number(),  r.number(),  r.number(),      r.number(),  r.number()};
 }
 
 }  // namespace

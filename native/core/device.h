@@ -11,6 +11,7 @@ namespace heed {
 class Device {
  public:
   virtual ~Device() = default;
+  virtual bool supports(DType type) const = 0;
   virtual MemoryPool& memory() = 0;
   virtual void upload(void* destination, const void* host, size_t bytes) = 0;
   virtual void download(void* host, const void* source, size_t bytes) = 0;

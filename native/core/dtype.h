@@ -21,15 +21,21 @@ HEED_INLINE constexpr Index size_of(DType type) {
   return type == DType::Float64 ? 8 : type == DType::BFloat16 ? 2 : type == DType::Bool ? 1 : 4;
 }
 
+template <class T>
+HEED_INLINE constexpr DType dtype_of() {
+  if (std::is_same_v<T, int32_t>) return DType::Int32;
+  return sizeof(T) == 8 ? DType::Float64 : sizeof(T) == 4 ? DType::Float32 : DType::BFloat16;
+}
+
 // Rounds to nearest even into bfloat16, and towards zero into int32, where it saturates and NaN gives 0.
 template <class To, class From>
 HEED_INLINE To convert(From x) {
   if constexpr (std::is_same_v<To, From>) {
     return x;
   } else if constexpr (std::is_same_v<From, BFloat16>) {
-    return convert<To>(__builtin_bit_cast(float, uint32_t(x.bits) << 16));
+    return convert<To>(bit_cast<float>(uint32_t(x.bits) << 16));
   } else if constexpr (std::is_same_v<To, BFloat16>) {
-    const uint32_t bits = __builtin_bit_cast(uint32_t, float(x));
+    const uint32_t bits = bit_cast<uint32_t>(float(x));
     return {uint16_t(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
   } else if constexpr (std::is_same_v<To, Bool>) {
     return x != 0;

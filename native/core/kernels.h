@@ -20,6 +20,13 @@ struct Map {
   double constants[3];
 };
 
+// What a Map computes in: float64, float32 or int32. That is the widest type among its inputs, or its output's if they
+// are all bool or constant.
+DType working_type(const Map& k);
+
+// Copies and converts between two views that are broadcast along the same axes, each element once.
+Map copy_of(View to, View from);
+
 // y[o, I] = the sum, maximum or minimum over r of x[o, r, I]. Floating or int32.
 struct Reduce {
   enum class Kind { Sum, Max, Min, Count } kind;
@@ -110,17 +117,34 @@ struct AttentionBackward {
 };
 
 // One step on [N] elements. The gradient first gains `l2` · parameter, and the parameter is multiplied by `decay`.
+// `rounded`, if present, receives a bfloat16 copy of the new parameter.
 struct Adam {
-  View parameter, mean, square, gradient;
+  View parameter, mean, square, rounded, gradient;
   double rate, beta1, beta2, epsilon, l2, decay, step;
+};
+
+// The update itself (Kingma and Ba, 2015), over a device's arithmetic type V.
+template <class T>
+struct AdamStep {
+  T beta1, beta2, rest1, rest2, epsilon, l2, decay, rate, unbias;
+
+  explicit AdamStep(const Adam& k);
+
+  template <class V>
+  HEED_INLINE void apply(V& parameter, V& mean, V& square, V gradient) const {
+    const V g = gradient + parameter * V(l2);
+    mean = mean * V(beta1) + g * V(rest1);
+    square = square * V(beta2) + g * g * V(rest2);
+    parameter = parameter * V(decay) - mean * V(rate) / (sqrt(square) * V(unbias) + V(epsilon));
+  }
 };
 
 using Kernel = std::variant<Map, Reduce, Gemm, Softmax, SoftmaxBackward, LayerNorm, LayerNormBackward, CrossEntropy,
                             Dropout, Random, Gather, ScatterAdd, TopK, Attention, AttentionBackward, Adam>;
 
-// Thrown for a bad value inside an index tensor. TypeScript words the message.
+// Thrown for a bad value inside an index tensor, by the launch or by the next wait. TypeScript words the message.
 struct Fault {
-  const char* kind;  // "index", "target", "keyLength", "offset" or "sentenceLength"
+  enum class Kind { Index, Target, KeyLength, Offset, SentenceLength, Memory } kind;
   Index value, limit;
 };
 

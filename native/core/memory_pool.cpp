@@ -31,7 +31,7 @@ Block MemoryPool::allocate(size_t bytes) {
   // Sizes that a program has outgrown must not pile up: the cache stays within the most that was ever in use.
   constexpr size_t kSlack = 64 << 20;
   trim(most_lent_ + kSlack);
-  block.bytes = size_of_class(class_of(bytes));
+  block.bytes = caching_ ? size_of_class(class_of(bytes)) : std::max<size_t>(bytes, 1);
   block.data = reserve_(block.bytes);
   if (!block.data) {
     trim(0);
@@ -43,8 +43,9 @@ Block MemoryPool::allocate(size_t bytes) {
 }
 
 void MemoryPool::release(Block block) {
-  free_[class_of(block.bytes)].push_back(block.data);
   lent_ -= block.bytes;
+  if (!caching_) return give_back_(block);
+  free_[class_of(block.bytes)].push_back(block.data);
   cached_ += block.bytes;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 namespace heed {
@@ -14,10 +15,12 @@ struct Block {
 // Not thread-safe: each JavaScript thread and each worker has its own.
 class MemoryPool {
  public:
-  using Reserve = void* (*)(size_t bytes);  // null on failure
-  using Return = void (*)(Block block);
+  using Reserve = std::function<void*(size_t bytes)>;  // null on failure
+  using Return = std::function<void(Block block)>;
 
-  MemoryPool(Reserve reserve, Return give_back) : reserve_(reserve), give_back_(give_back) {}
+  // Without `caching`, every block has its exact size and goes straight back.
+  MemoryPool(Reserve reserve, Return give_back, bool caching = true)
+      : reserve_(reserve), give_back_(give_back), caching_(caching) {}
   MemoryPool(const MemoryPool&) = delete;
   ~MemoryPool() { trim(0); }
 
@@ -39,6 +42,7 @@ class MemoryPool {
 
   Reserve reserve_;
   Return give_back_;
+  bool caching_;
   std::vector<void*> free_[kClasses];
   size_t cached_ = 0, lent_ = 0, most_lent_ = 0;
 };

@@ -2,6 +2,8 @@
 // call and the element, so dropout stores no mask and no result depends on how work is shared between threads.
 #pragma once
 
+#include <math.h>
+
 #include "core/portable.h"
 
 namespace heed {
@@ -32,6 +34,16 @@ HEED_INLINE void philox(Stream stream, W first, W second, W third, W (&words)[4]
     d = low0;
   }
   words[0] = a, words[1] = b, words[2] = c, words[3] = d;
+}
+
+// Elements 2i and 2i + 1 of `rand` or `randn` come from the first two words of draw i: uniform with 24 bits, which
+// float32 holds exactly, so that none rounds up to 1; or normal, by Box and Muller's method.
+template <class T>
+HEED_INLINE void random_pair(uint32_t first, uint32_t second, bool normal, T* pair) {
+  const double u = (first >> 8) * 0x1p-24, v = (second >> 8) * 0x1p-24;
+  const double radius = normal ? ::sqrt(-2 * ::log(1 - u)) : 0;
+  pair[0] = T(normal ? radius * ::cos(2 * M_PI * v) : u);
+  pair[1] = T(normal ? radius * ::sin(2 * M_PI * v) : v);
 }
 
 // Dropout sees a tensor as rows of its last axis and spends 16 bits on an element. A row is cut into groups of 32

@@ -23,4 +23,20 @@ void coalesce(View* views, int count) {
   }
 }
 
+Index make_dense(View& view) {
+  Index size = 1;
+  for (int axis = view.rank - 1; axis >= 0; --axis) {
+    if (view.strides[axis] == 0) continue;
+    view.strides[axis] = size;
+    size *= most(1, view.shape[axis]);
+  }
+  return size;
+}
+
+View with_unit_axis(View view, int axis) {
+  for (int i = view.rank++; i > axis; --i) view.shape[i] = view.shape[i - 1], view.strides[i] = view.strides[i - 1];
+  view.shape[axis] = 1;
+  return view;
+}
+
 }  // namespace heed

@@ -44,4 +44,10 @@ struct View {
 // Rewrites views of one shape with the fewest axes that walk the same elements, and at least one.
 void coalesce(View* views, int count);
 
+// Gives a view row-major strides, but leaves its broadcast axes as they are. Returns how many elements it then spans.
+Index make_dense(View& view);
+
+// The view with a new axis of size 1 at `axis`.
+View with_unit_axis(View view, int axis);
+
 }  // namespace heed

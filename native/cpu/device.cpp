@@ -43,6 +43,7 @@ std::vector<Build> usable_builds() {
 class Cpu final : public Device {
  public:
   explicit Cpu(Build build) : build_(build) {}
+  bool supports(DType) const override { return true; }
   MemoryPool& memory() override { return memory_; }
   void upload(void* destination, const void* host, size_t bytes) override { std::memcpy(destination, host, bytes); }
   void download(void* host, const void* source, size_t bytes) override { std::memcpy(host, source, bytes); }

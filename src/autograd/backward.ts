@@ -1,8 +1,9 @@
 // Reverse-mode differentiation. A node runs once every node that used its value has added to its gradient.
 import { activity } from "../native/launch.js";
 import { describe } from "../tensor/dtype.js";
-import { copy, filled, map, mapInto, sumTo } from "../tensor/kernels.js";
+import { converted, copy, filled, map, mapInto, sumTo } from "../tensor/kernels.js";
 import { broadcastsTo, isContiguous, sameShape, show } from "../tensor/layout.js";
+import { mixable, precision } from "../tensor/precision.js";
 import { closeScope, openScope, scope } from "../tensor/scope.js";
 import { checkAlike, Tensor } from "../tensor/tensor.js";
 import { type Gradient, Node, type Target, targetOf } from "./graph.js";
@@ -39,8 +40,12 @@ function addTo(target: Target, gradient: Tensor): void {
 
 /** Checks what an op returned for one argument, and sums it over the axes that broadcasting added. */
 function fit(node: Node, target: Target, gradient: unknown): Tensor {
-  if (gradient instanceof Tensor && gradient.dtype === target.dtype && broadcastsTo(target.shape, gradient.shape)) {
-    return sumTo(gradient, target.shape);
+  if (
+    gradient instanceof Tensor &&
+    mixable(gradient.dtype, target.dtype) &&
+    broadcastsTo(target.shape, gradient.shape)
+  ) {
+    return sumTo(gradient, target);
   }
   const got = gradient instanceof Tensor ? `${gradient.dtype} ${show(gradient.shape)}` : describe(gradient);
   throw new TypeError(`${node.name}: backward gave ${got} for an argument of ${target.dtype} ${show(target.shape)}`);
@@ -60,7 +65,8 @@ function checkRunnable(node: Node): void {
 function runNode(node: Node, dy: Tensor, wanted: (target: Target) => boolean): void {
   checkRunnable(node); // again, in case it saved a leaf's gradient that this pass has added to
   const results: [Target, Tensor][] = [];
-  const [outer, mark] = [activity.op, openScope()];
+  const [outer, autocast, mark] = [activity.op, precision.autocast, openScope()];
+  precision.autocast = node.autocast;
   activity.op = outer ?? `${node.name} backward`;
   try {
     const gradients = node.backward?.(dy);
@@ -83,6 +89,7 @@ function runNode(node: Node, dy: Tensor, wanted: (target: Target) => boolean): v
   } finally {
     for (const [, gradient] of results) gradient.dispose();
     activity.op = outer;
+    precision.autocast = autocast;
     closeScope(mark);
   }
 }
@@ -116,7 +123,8 @@ export function backward(y: Tensor, gradient?: Tensor, leaves?: ReadonlySet<Tens
   const wanted = (target: Target): boolean =>
     target instanceof Node || (target.requiresGrad && !target.disposed && (leaves?.has(target) ?? true));
   const users = root instanceof Node ? countUsers(root) : new Map<Node, number>();
-  if (wanted(root)) scope(() => addTo(root, gradient ? unshared(gradient, users.keys()) : filled(y.shape, y, 1)));
+  if (wanted(root))
+    scope(() => addTo(root, gradient ? converted(unshared(gradient, users.keys()), y.dtype) : filled(y.shape, y, 1)));
   if (!(root instanceof Node)) return;
 
   const ready = [root];

@@ -2,6 +2,7 @@
 import { activity } from "../native/launch.js";
 import type { DType } from "../tensor/dtype.js";
 import type { Shape } from "../tensor/layout.js";
+import { precision } from "../tensor/precision.js";
 import { closeScope, openScope } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";
 import { mode } from "./mode.js";
@@ -39,6 +40,8 @@ export function targetOf(x: Tensor): Target | null {
 export class Node implements Context {
   shape: Shape = [];
   dtype: DType = "float32";
+  /** Backward runs in the precision that forward did. */
+  readonly autocast = precision.autocast;
   /** Null once it has run and let go of what it saved. */
   backward: OpResult["backward"] | null = null;
   readonly saved: { tensor: Tensor; version: number }[] = [];

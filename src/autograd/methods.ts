@@ -55,7 +55,7 @@ Object.defineProperty(Tensor.prototype, "grad", {
     }
     // Whoever replaces a gradient may still be using the old one, so it is left to the scope, or to the collector.
     if (this.gradient && scoped.depth > 0) scoped.tensors.push(this.gradient);
-    using own = gradient && copy(gradient);
+    using own = gradient && copy(gradient, this.dtype);
     this.gradient = own?.hold() ?? null;
   },
 });

@@ -2,14 +2,14 @@
 // The command line. Each command loads only what it uses, so `heed score` and `--help` need no addon.
 import { createRequire } from "node:module";
 import { Command, InvalidArgumentError, Option } from "commander";
-import type { Device } from "../native/runtime.js";
+import type { Device } from "../native/devices.js";
 import { type BleuOptions, bleu, formatBleu, type ReadOptions, readLines, streamLines } from "../text/index.js";
 import type { TrainOptions, TranslateOptions } from "../translate/index.js";
 import { duration, Progress } from "./progress.js";
 
 const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
 const ENCODING = ["--encoding <name>", "of the text files, such as windows-1252 (default: utf-8)"] as const;
-const DEVICE = ["--device <name>", "where to compute (default: cpu)"] as const;
+const DEVICE = ["--device <name>", "cpu, cuda or cuda:N (default: cpu)"] as const;
 
 function number(text: string): number {
   if (text.trim() === "" || !Number.isFinite(Number(text))) throw new InvalidArgumentError("It is not a number.");
@@ -66,6 +66,12 @@ program
   .option("--average <n>", "save the mean of the weights after the last n epochs (tiny: 3)", count)
   .option("--seed <n>", "(default: 1)", number)
   .option(...DEVICE)
+  .addOption(
+    new Option("--dtype <type>", "of the activations (default: bfloat16 on a GPU, or else float32)").choices([
+      "float32",
+      "bfloat16",
+    ]),
+  )
   .action(async ({ dFf, ...flags }: TrainOptions & { dFf?: number }) => {
     const { train } = await import("../translate/index.js");
     const progress = new Progress();
@@ -134,8 +140,12 @@ program
     console.log(`heed ${version} on Node ${process.versions.node}, ${process.platform} ${process.arch}`);
     console.log(`instruction set: ${simd} (available: ${availableSimd.join(", ")})`);
     console.log(`threads: ${threads}`);
-    console.log(`GPUs: ${cuda.map((gpu) => gpu.name).join(", ") || "none (this build has no CUDA kernels)"}`);
-    console.log(`addon: built by ${build.tool} with ${build.compiler}`);
+    const problem = (await import("../native/devices.js")).gpuProblem();
+    const cards = cuda.map(
+      (gpu) => `${gpu.name} (sm_${gpu.architecture}, ${Math.round(gpu.totalBytes / 2 ** 30)} GiB)`,
+    );
+    console.log(`GPUs: ${problem ? `none: ${problem}` : cards.join(", ")}`);
+    console.log(`addon: built by ${build.tool} with ${build.compiler}${build.cuda ? ` and CUDA ${build.cuda}` : ""}`);
   });
 
 // A reader such as `head` may stop listening, which is no failure.

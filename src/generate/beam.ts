@@ -1,5 +1,6 @@
 import { describe } from "../tensor/dtype.js";
-import { type Candidates, checkCount, Decoding, type DecodingOptions, type StepModel, tokenLimit } from "./decoding.js";
+import { checkCount, Decoding, type DecodingOptions, type StepModel, tokenLimit } from "./decoding.js";
+import { type Extension, Scores } from "./scores.js";
 
 export interface BeamOptions<Source = unknown> extends DecodingOptions<Source> {
   /** How many hypotheses to extend at each step. 1 is greedy search. Default 5. */
@@ -16,12 +17,9 @@ export interface Hypothesis {
   score: number;
 }
 
-/** An unfinished sequence, as a chain back to the start, and the row of the model's state that it comes from. */
-interface Prefix {
+/** An unfinished sequence, as a chain back to the start. */
+interface Prefix extends Extension {
   before?: Prefix;
-  token: number;
-  logProbability: number;
-  row: number;
 }
 
 function idsOf(last: Prefix): number[] {
@@ -33,32 +31,17 @@ function idsOf(last: Prefix): number[] {
 /** The search for one source. */
 class Search {
   best: Hypothesis = { ids: [], score: -Infinity };
-  live: Prefix[];
+  live: Prefix[] = [];
 
   constructor(
-    start: Prefix,
     readonly limit: number,
     readonly penalty: (tokens: number) => number,
   ) {
-    this.live = [start];
     if (limit === 0) this.best.score = 0;
   }
 
-  /** Extends the live prefixes, whose rows start at `firstRow`, to `length` tokens. */
-  advance(
-    { width, tokens, logProbabilities }: Candidates,
-    firstRow: number,
-    length: number,
-    beam: number,
-    eos: number | null,
-  ): void {
-    const extended = this.live.flatMap((before, i) =>
-      Array.from({ length: width }, (_, rank): Prefix => {
-        const [row, at] = [firstRow + i, (firstRow + i) * width + rank];
-        return { before, token: tokens[at], logProbability: before.logProbability + logProbabilities[at], row };
-      }),
-    );
-    const kept = extended.sort((a, b) => b.logProbability - a.logProbability || 0).slice(0, beam);
+  /** Takes the best extensions of the live prefixes to `length` tokens. */
+  advance(kept: readonly Prefix[], length: number, eos: number | null): void {
     for (const prefix of kept) {
       const score = prefix.logProbability / this.penalty(length);
       if ((prefix.token !== eos && length !== this.limit) || score <= this.best.score) continue;
@@ -89,27 +72,29 @@ export function beamSearch<Source, State>(
   if (!Array.isArray(sources)) throw new TypeError(`${op}: expected an array of sources, got ${describe(sources)}`);
   if (sources.length === 0) return [];
   const penalty = (tokens: number): number => ((5 + tokens) / 6) ** lengthPenalty;
-  const searches = sources.map(
-    (source, row) => new Search({ token: bos, logProbability: 0, row }, tokenLimit(op, source, options), penalty),
-  );
+  const searches = sources.map((source) => new Search(tokenLimit(op, source, options), penalty));
 
   using decoding = new Decoding(op, model, sources);
+  using scores = new Scores();
   let active = searches;
-  let rows = searches.map((search) => search.live[0]);
+  let rows = sources.map((_, row): Prefix => ({ token: bos, logProbability: 0, row, place: row }));
   for (let length = 1; active.length > 0; length++) {
-    const candidates = decoding.step(
-      rows.map((prefix) => prefix.token),
-      beam,
-    );
-    for (const [i, search] of active.entries())
-      search.advance(candidates, (i * rows.length) / active.length, length, beam, eos);
+    const tokens = rows.map((prefix) => prefix.token);
+    const extensions = decoding.step(tokens, beam, (candidates) => scores.extend(candidates, active.length, beam));
+    for (const [i, search] of active.entries()) {
+      const prefixes = extensions[i].map((extension) => ({ ...extension, before: rows[extension.row] }));
+      search.advance(prefixes, length, eos);
+    }
     active = active.filter((search) => search.live.length > 0);
 
     // Every source gets as many rows as the one with most, so that a model can share work between them.
     const each = active.reduce((most, search) => Math.max(most, search.live.length), 0);
-    const next = active.flatMap(({ live }) => Array.from({ length: each }, (_, i) => live[i] ?? live[0]));
+    const next = active.flatMap(({ live }) =>
+      Array.from({ length: each }, (_, i) => live[i] ?? { ...live[0], place: null }),
+    );
     const moved = next.length !== rows.length || next.some((prefix, row) => prefix.row !== row);
     if (moved && next.length > 0) decoding.reorder(next.map((prefix) => prefix.row));
+    scores.select(next.map((prefix) => prefix.place));
     rows = next;
   }
   return searches.map((search) => search.best);

@@ -1,8 +1,7 @@
-/// <reference lib="esnext.disposable" preserve="true" />
 // What decoding asks of a model, and the driver that every search shares.
 import { withMode } from "../autograd/mode.js";
-import type { Device } from "../native/runtime.js";
-import "../ops/index.js";
+import type { Device } from "../native/devices.js";
+import { Module } from "../nn/module.js";
 import { asIndices } from "../tensor/create.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import { show } from "../tensor/layout.js";
@@ -14,6 +13,8 @@ import { checkFloating, type Tensor } from "../tensor/tensor.js";
  * Each call runs inside `noGrad` and a scope, which leaves alone the tensors that are stored in the state.
  */
 export interface StepModel<Source, State> {
+  /** Where it wants its tokens and parents. By default, where a Module's first parameter is, or else on the CPU. */
+  device?: Device;
   /** A state with one row for each source. */
   start(sources: readonly Source[]): State;
   /** Reads one int32 token for each row, and returns the logits of the next, [rows, vocabulary]. */
@@ -43,17 +44,23 @@ export function tokenLimit<Source>(op: string, source: Source, { maxTokens }: De
   return checkCount(op, "maxTokens", given ?? ((source as ArrayLike<unknown> | undefined)?.length ?? 0) + 50, 0);
 }
 
-/** The likeliest next tokens of each row, best first: `width` of them a row. */
+/** The likeliest next tokens of each row, best first, as two tensors of shape [rows, count]. */
 export interface Candidates {
-  width: number;
-  tokens: ArrayLike<number>;
-  logProbabilities: ArrayLike<number>;
+  tokens: Tensor;
+  logProbabilities: Tensor;
+}
+
+/** Waits for some log-probabilities, and reads them. */
+export function readScores(op: string, scores: Tensor): ArrayLike<number> {
+  const values = scores.data();
+  if (values.some(Number.isNaN)) throw new Error(`${op}: the model's logits hold NaN or +Infinity`);
+  return values;
 }
 
 /** One run of a model. Dispose it. */
 export class Decoding<Source, State> {
   readonly #state: State;
-  #device: Device = "cpu";
+  readonly #device: Device;
 
   constructor(
     readonly op: string,
@@ -62,6 +69,7 @@ export class Decoding<Source, State> {
   ) {
     const lacking = (["start", "step"] as const).find((name) => typeof model?.[name] !== "function");
     if (lacking) throw new TypeError(`${op}: the model has no ${lacking} method`);
+    this.#device = model.device ?? (model instanceof Module ? model.parameters()[0]?.device : undefined) ?? "cpu";
     const made: State[] = [];
     this.#run(made, () => void made.push(model.start(sources)));
     this.#state = made[0];
@@ -71,20 +79,17 @@ export class Decoding<Source, State> {
     return withMode(this.op, "recording", false, () => scopeHolding(this.op, [state, this.model], fn));
   }
 
-  /** Feeds each row its token, and returns at most `count` candidates for each. */
-  step(tokens: readonly number[], count: number): Candidates {
+  /** Feeds each row its token, and lets `choose` look at up to `count` candidates for each before they are freed. */
+  step<T>(tokens: readonly number[], count: number, choose: (candidates: Candidates) => T): T {
     return this.#run(this.#state, () => {
       const logits = this.model.step(this.#state, asIndices(this.op, "tokens", tokens, this.#device));
       checkFloating(`${this.op}: step`, logits);
       if (logits.shape.length !== 2 || logits.shape[0] !== tokens.length || logits.shape[1] === 0) {
         throw new RangeError(`${this.op}: step must return [${tokens.length}, vocabulary], got ${show(logits.shape)}`);
       }
-      this.#device = logits.device;
       const width = Math.min(count, logits.shape[1]);
       const { values, indices } = logits.to(accumulatorOf(logits.dtype)).logSoftmax().topk(width);
-      const logProbabilities = values.data();
-      if (logProbabilities.some(Number.isNaN)) throw new Error(`${this.op}: the model's logits hold NaN or +Infinity`);
-      return { width, tokens: indices.data(), logProbabilities };
+      return choose({ tokens: indices, logProbabilities: values });
     });
   }
 

@@ -1,6 +1,14 @@
 import { describe } from "../tensor/dtype.js";
 import { rand } from "../tensor/random.js";
-import { type Candidates, checkCount, Decoding, type DecodingOptions, type StepModel, tokenLimit } from "./decoding.js";
+import {
+  type Candidates,
+  checkCount,
+  Decoding,
+  type DecodingOptions,
+  readScores,
+  type StepModel,
+  tokenLimit,
+} from "./decoding.js";
 
 export interface GenerateOptions<Source = unknown> extends DecodingOptions<Source> {
   /** What the logits are divided by before sampling; 0 is greedy. Default 1 if topK or topP is given, and otherwise 0. */
@@ -11,7 +19,9 @@ export interface GenerateOptions<Source = unknown> extends DecodingOptions<Sourc
   topP?: number;
 }
 
-function sample({ tokens, logProbabilities }: Candidates, temperature: number, topP: number): number {
+function choose(candidates: Candidates, temperature: number, topP: number): number {
+  const [tokens, logProbabilities] = [candidates.tokens.data(), readScores("generate", candidates.logProbabilities)];
+  if (temperature === 0) return tokens[0];
   let total = 0;
   const cumulative = Array.from(
     logProbabilities,
@@ -52,8 +62,7 @@ export function generate<Source, State>(
   return (function* () {
     using decoding = new Decoding(op, model as StepModel<Source, State>, [source]);
     for (let length = 0, token = bos; length < limit; length++) {
-      const candidates = decoding.step([token], temperature === 0 ? 1 : count);
-      token = temperature === 0 ? candidates.tokens[0] : sample(candidates, temperature, topP);
+      token = decoding.step([token], temperature === 0 ? 1 : count, (found) => choose(found, temperature, topP));
       if (token === eos) return;
       yield token;
     }

@@ -5,9 +5,8 @@ import { addon, type HostArray } from "../native/addon.js";
 import "../ops/index.js";
 import { allocate } from "../tensor/create.js";
 import { BYTES, type DType, describe } from "../tensor/dtype.js";
-import { contiguous } from "../tensor/kernels.js";
-import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
+import { bytesOf, CHUNK_BYTES } from "../tensor/transfer.js";
 import {
   type Entry,
   encodeHeader,
@@ -16,8 +15,6 @@ import {
   STORED_BYTES,
   type StoredType,
 } from "./safetensors-header.js";
-
-const CHUNK_BYTES = 1 << 24;
 
 const STORED_AS: Record<DType, StoredType> = {
   float32: "F32",
@@ -78,18 +75,6 @@ export async function loadSafetensors(path: string): Promise<Map<string, Tensor>
   } finally {
     await file.close();
   }
-}
-
-function bytesOf(x: Tensor): Uint8Array[] {
-  return scope(() => {
-    const { storage, offset } = contiguous(x);
-    const total = x.size * BYTES[x.dtype];
-    return Array.from({ length: Math.ceil(total / CHUNK_BYTES) }, (_, i) => {
-      const bytes = new Uint8Array(Math.min(CHUNK_BYTES, total - i * CHUNK_BYTES));
-      addon.download(storage.handle, offset * BYTES[x.dtype] + i * CHUNK_BYTES, bytes);
-      return bytes;
-    });
-  });
 }
 
 /** Writes the values that `state` has at the call. The file appears whole or not at all. */

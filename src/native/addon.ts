@@ -12,6 +12,14 @@ export interface MemoryUse {
   cachedBytes: number;
 }
 
+/** A graphics card. */
+export interface Gpu {
+  name: string;
+  /** Its compute capability: 90 for sm_90. */
+  architecture: number;
+  totalBytes: number;
+}
+
 export type HostArray = Float32Array | Float64Array | Int32Array | Uint8Array;
 
 /** What native/addon/addon.cpp exports. A handle is a number that stands for a block of device memory. */
@@ -22,20 +30,26 @@ interface Addon {
   readonly maxThreads: number;
   readonly builder: string;
   readonly compiler: string;
-  open(instructionSet: string): void;
+  /** 1000 · major + 10 · minor, or 0 in a build without CUDA. */
+  readonly cudaVersion: number;
+  /** Devices are numbered: the CPU is −1, and each GPU has its ordinal. */
+  openCpu(instructionSet: string): void;
+  openGpu(ordinal: number, caching: boolean): void;
+  surveyGpus(): { status: string; detail: string; cards: Gpu[] };
   setThreads(count: number): void;
   /** The block is reclaimed some time after `owner` is collected, unless it is released first. */
-  allocate(owner: object, bytes: number): number;
+  allocate(owner: object, bytes: number, device: number): number;
   release(handle: number): void;
   upload(handle: number, byteOffset: number, from: HostArray): void;
   download(handle: number, byteOffset: number, to: HostArray): void;
   launch(command: Float64Array, length: number): void;
   synchronize(): void;
-  memory(): MemoryUse;
+  memory(device: number): MemoryUse;
   resetPeak(): void;
 }
 
-const path = fileURLToPath(new URL("../../build/Release/heed.node", import.meta.url));
+// The tests name the simulator here.
+const path = process.env.HEED_ADDON || fileURLToPath(new URL("../../build/Release/heed.node", import.meta.url));
 if (!existsSync(path)) {
   throw new Error(
     "heed's native addon has not been built. If npm held back its install script, run " +

@@ -1,6 +1,6 @@
 // Kernels are called through one array of numbers, which costs far less than passing objects across Node-API.
 // The arguments of each are listed in native/core/kernels.h.
-import { addon } from "./addon.js";
+import { addon, type HostArray } from "./addon.js";
 import "./runtime.js";
 
 /** The element types, in the order of `DType` in native/core/dtype.h. */
@@ -8,7 +8,7 @@ export const DTYPES = ["float32", "float64", "bfloat16", "int32", "bool"] as con
 
 /** What a kernel needs to know of a tensor. */
 export interface View {
-  readonly storage: { readonly handle: number };
+  readonly storage: { readonly handle: number; readonly device: string };
   readonly dtype: (typeof DTYPES)[number];
   readonly offset: number;
   readonly shape: readonly number[];
@@ -29,6 +29,31 @@ const FAULTS: Record<string, (value: number, limit: number) => string> = {
   sentenceLength: (value, limit) => `a sentence of ${value} rows is longer than the stated maximum, ${limit}`,
   memory: () => "out of memory",
 };
+
+/** The addon's error, in words if it is about the values or the memory that `who` was given. */
+function explain(error: unknown, who: string): unknown {
+  const { fault, value, limit } = error as { fault?: string; value: number; limit: number };
+  return fault ? new RangeError(`${who}: ${FAULTS[fault](value, limit)}`) : error;
+}
+
+/** A GPU meets a bad index long after its op has returned, so it is reported by the next wait. */
+function waiting(wait: () => void): void {
+  try {
+    wait();
+  } catch (error) {
+    throw explain(error, "an earlier op on the GPU");
+  }
+}
+
+/** Waits for all queued work. On the CPU, every op has finished by the time it returns. */
+export function synchronize(): void {
+  waiting(addon.synchronize);
+}
+
+/** Waits for a device, and copies from its memory. */
+export function download(storage: View["storage"], byteOffset: number, to: HostArray): void {
+  waiting(() => addon.download(storage.handle, byteOffset, to));
+}
 
 const kernelIds = new Map(addon.kernels.map((name, id) => [name, id]));
 const command = new Float64Array(512);
@@ -53,7 +78,9 @@ export function launch(kernel: string, ...args: Argument[]): void {
   try {
     addon.launch(command, length);
   } catch (error) {
-    const { fault, value, limit } = error as { fault?: string; value: number; limit: number };
-    throw fault ? new RangeError(`${activity.op ?? kernel}: ${FAULTS[fault](value, limit)}`) : error;
+    const op = activity.op ?? kernel;
+    const devices = new Set(args.flatMap((arg) => (typeof arg === "object" ? arg.storage.device : [])));
+    if (devices.size > 1) throw new TypeError(`${op}: devices ${[...devices].join(" and ")} differ: use to()`);
+    throw explain(error, op);
   }
 }

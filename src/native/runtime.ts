@@ -1,9 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
-import { addon, type MemoryUse } from "./addon.js";
-
-/** Where a tensor lives. */
-export type Device = "cpu" | "cuda" | `cuda:${number}`;
+import { addon, type Gpu, type MemoryUse } from "./addon.js";
+import { checkDevice, type Device, deviceNumber, gpus } from "./devices.js";
 
 /** What heed runs on, and how it was built. */
 export interface Info {
@@ -12,9 +10,10 @@ export interface Info {
   /** Every set that this processor can run, best first. */
   availableSimd: string[];
   threads: number;
-  /** The GPUs that heed can use. */
-  cuda: { name: string }[];
-  build: { tool: string; compiler: string };
+  /** The GPUs that CUDA reports, by ordinal. */
+  cuda: Gpu[];
+  /** `cuda` is the version of the toolkit, or null in a build without it. */
+  build: { tool: string; compiler: string; cuda: string | null };
 }
 
 /** The processors that a container's quota pays for, from the cgroup files under `root`. */
@@ -29,7 +28,7 @@ const simd = process.env.HEED_SIMD || addon.instructionSets[0];
 if (!addon.instructionSets.includes(simd)) {
   throw new Error(`HEED_SIMD is "${simd}", but this machine can run only ${addon.instructionSets.join(", ")}`);
 }
-addon.open(simd);
+addon.openCpu(simd);
 
 let threads = 1;
 
@@ -52,29 +51,17 @@ export function setThreads(count: number): void {
 
 /** Describes the kernels in use and the build that they came from. */
 export function info(): Info {
-  const build = { tool: addon.builder, compiler: addon.compiler };
-  return { simd, availableSimd: [...addon.instructionSets], threads, cuda: [], build };
-}
-
-/** Returns `device` if heed can use it, and otherwise says why not. */
-export function checkDevice(device: string): Device {
-  if (device === "cpu") return device;
-  if (/^cuda(:\d+)?$/.test(device)) throw new Error(`this build of heed has no CUDA kernels: use the device "cpu"`);
-  throw new TypeError(`unknown device "${device}": expected "cpu", "cuda" or "cuda:N"`);
-}
-
-/** Waits for all queued work. On the CPU, every op has finished by the time it returns. */
-export function synchronize(): void {
-  addon.synchronize();
+  const { builder: tool, compiler, cudaVersion: version } = addon;
+  const build = { tool, compiler, cuda: version ? `${Math.floor(version / 1000)}.${(version % 1000) / 10}` : null };
+  return { simd, availableSimd: [...addon.instructionSets], threads, cuda: gpus(), build };
 }
 
 /** The memory that this thread's tensors take on a device. */
 export function memory(device: Device = "cpu"): MemoryUse {
-  checkDevice(device);
-  return addon.memory();
+  return addon.memory(deviceNumber(checkDevice(device)));
 }
 
-/** Starts `peakBytes` again from what is live now. */
+/** Starts `peakBytes` again from what is live now, on every device. */
 export function resetPeakMemory(): void {
   addon.resetPeak();
 }

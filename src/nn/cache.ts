@@ -1,4 +1,3 @@
-/// <reference lib="esnext.disposable" preserve="true" />
 // Keys and values that attention has already computed, so that decoding does each token's work once.
 import { mode } from "../autograd/mode.js";
 import { concat } from "../ops/index.js";
@@ -12,6 +11,11 @@ import type { Tensor } from "../tensor/tensor.js";
 function replace(old: Tensor | undefined, next: Tensor): Tensor {
   if (old !== next) old?.dispose();
   return keep(next);
+}
+
+/** Replaces x by some of its rows. */
+function withRows(x: Tensor, rows: readonly number[]): Tensor {
+  return replace(x, x.embedding(asIndices("reorder", "parents", rows, x.device)));
 }
 
 /** @internal One self-attention layer's keys and values, [batch, length, 2 · dModel], with room to grow. */
@@ -53,9 +57,9 @@ export class Past {
     return buffer.slice(1, 0, end);
   }
 
-  reorder(parents: Tensor): void {
-    if (this.#buffer) this.#buffer = replace(this.#buffer, this.#buffer.embedding(parents));
-    if (this.real) this.real = replace(this.real, this.real.embedding(parents));
+  reorder(parents: readonly number[]): void {
+    if (this.#buffer) this.#buffer = withRows(this.#buffer, parents);
+    if (this.real) this.real = withRows(this.real, parents);
   }
 
   dispose(): void {
@@ -99,11 +103,8 @@ export class Remembered {
     this.group = group;
     const rows = origins.filter((_, i) => i % group === 0);
     if (rows.length === this.keysAndValues.shape[0] && rows.every((row, i) => row === i)) return;
-    const { keysAndValues, lengths } = this;
-    this.keysAndValues = replace(
-      keysAndValues,
-      keysAndValues.embedding(asIndices("reorder", "parents", rows, keysAndValues.device)),
-    );
+    const { lengths } = this;
+    this.keysAndValues = withRows(this.keysAndValues, rows);
     this.lengths = lengths && rows.map((row) => lengths[row]);
   }
 
@@ -130,9 +131,8 @@ export class KeyValueCache extends Holder {
   /** Makes row i of the batch continue from what was row `parents[i]`. Rows may be repeated or left out. */
   reorder(parents: Indices): void {
     scope(() => {
-      const indices = asIndices("reorder", "parents", parents, "cpu");
-      for (const past of this.pasts.values()) past.reorder(indices);
-      for (const memory of this.memories.values()) memory.reorder(listOf(parents));
+      const rows = listOf(asIndices("reorder", "parents", parents, "cpu"));
+      for (const entry of [...this.pasts.values(), ...this.memories.values()]) entry.reorder(rows);
     });
   }
 

@@ -9,7 +9,7 @@ export function uniform(x: Tensor, bound: number): Tensor {
   return noGrad(() =>
     scope(() =>
       x.assign(
-        rand(x.shape, { dtype: x.dtype })
+        rand(x.shape, { dtype: x.dtype, device: x.device })
           .sub(0.5)
           .mul(2 * bound),
       ),

@@ -1,5 +1,5 @@
 import { noGrad } from "../autograd/mode.js";
-import type { Device } from "../native/runtime.js";
+import type { Device } from "../native/devices.js";
 import "../ops/index.js";
 import { type DType, describe, isDType, isFloating } from "../tensor/dtype.js";
 import { sameShape, show } from "../tensor/layout.js";
@@ -20,19 +20,30 @@ export function parameter(x: Tensor): Tensor {
     using own = noGrad(() => leaf.clone());
     leaf.become(own);
     leaf.requiresGrad = true;
+    leaf.storage.learned = true;
     learned.add(leaf);
     return keep(leaf);
   }
   return x;
 }
 
-/** Every module and tensor below `value` with its dotted name. One that is reached twice is listed the first time. */
-function* walk(value: unknown, name: string, seen: Set<unknown>): Generator<[string, Module | Tensor]> {
-  if (!(value instanceof Tensor || value instanceof Module || Array.isArray(value)) || seen.has(value)) return;
+function entriesOf(value: unknown): Iterable<[unknown, unknown]> {
+  if (value instanceof Map) return value;
+  const plain = typeof value === "object" && value !== null && Object.getPrototypeOf(value) === Object.prototype;
+  return plain || value instanceof Module || Array.isArray(value) ? Object.entries(value) : [];
+}
+
+/**
+ * Every module and tensor below `value` with its dotted name. One that is reached twice is listed the first time.
+ * Plain objects and Maps are where caches live, so a tensor in one is listed only if it is a parameter.
+ */
+function* walk(value: unknown, name = "", seen = new Set(), buffers = true): Generator<[string, Module | Tensor]> {
+  if (typeof value !== "object" || seen.has(value) || (value instanceof Tensor && !buffers && !learned.has(value)))
+    return;
   seen.add(value);
-  if (!Array.isArray(value)) yield [name, value];
-  if (value instanceof Tensor) return;
-  for (const [key, member] of Object.entries(value)) yield* walk(member, name ? `${name}.${key}` : key, seen);
+  if (value instanceof Tensor || value instanceof Module) yield [name, value];
+  const inner = value instanceof Module || (buffers && Array.isArray(value));
+  for (const [key, member] of entriesOf(value)) yield* walk(member, name ? `${name}.${key}` : `${key}`, seen, inner);
 }
 
 function few(names: string[]): string {
@@ -40,7 +51,7 @@ function few(names: string[]): string {
 }
 
 /**
- * A layer or a model. Its fields, arrays included, are searched for other modules and for tensors: parameters, which
+ * A layer or a model. Its fields, with their arrays, objects and Maps, are searched for other modules and for tensors: parameters, which
  * are learned, and buffers, which are only moved and saved.
  */
 export abstract class Module extends Holder {
@@ -66,9 +77,7 @@ export abstract class Module extends Holder {
 
   /** Every parameter and buffer by name, such as `layers.0.norm.weight`. These are the tensors, not copies. */
   stateDict(): State {
-    return new Map(
-      [...walk(this, "", new Set())].filter((entry): entry is [string, Tensor] => entry[1] instanceof Tensor),
-    );
+    return new Map([...walk(this)].filter((entry): entry is [string, Tensor] => entry[1] instanceof Tensor));
   }
 
   /** The parameters by name. One that is tied to another is listed once. */
@@ -111,7 +120,7 @@ export abstract class Module extends Holder {
 
   /** Puts this module and those inside it in training mode, or takes them out of it. */
   train(training = true): this {
-    for (const [, member] of walk(this, "", new Set())) if (member instanceof Module) member.training = training;
+    for (const [, member] of walk(this)) if (member instanceof Module) member.training = training;
     return this;
   }
 

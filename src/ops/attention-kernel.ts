@@ -4,6 +4,7 @@ import { type Argument, launch } from "../native/launch.js";
 import { accumulatorOf } from "../tensor/dtype.js";
 import { empty, expand, filled, permute } from "../tensor/kernels.js";
 import { nextStream } from "../tensor/random.js";
+import { rounded } from "../tensor/rounded.js";
 import type { Tensor } from "../tensor/tensor.js";
 
 /** Everything about a call but its differentiable operands, already checked. */
@@ -25,7 +26,7 @@ type Operands = [q: Tensor, k: Tensor, v: Tensor, mask: Tensor | undefined, sett
 export function attentionKernel(name: string): (...operands: Operands) => Tensor {
   return defineOp(name, (context, ...[queries, keys, values, given, settings]: Operands) => {
     const { scale, causal, dropout, keyLengths, packing } = settings;
-    const [q, k, v] = [queries, keys, values].map((x) => context.save(x));
+    const [q, k, v] = [queries, keys, values].map((x) => context.save(rounded(x)));
     const scores = q.shape.with(3, k.shape[2]);
     const y = context.save(emptyHeads(q.shape, v.shape[3], q));
     const statistics = empty(q.shape.with(3, 2), q, accumulatorOf(q.dtype));
@@ -54,7 +55,7 @@ export function attentionKernel(name: string): (...operands: Operands) => Tensor
     const wantsMask = context.needsGrad[3];
     const backward = (dy: Tensor): Gradient[] => {
       const [dq, dk, dv] = [q, k, v].map((x) => emptyHeads(x.shape, x.shape[3], x));
-      const dmask = given && wantsMask ? filled(given.shape, q, 0) : undefined;
+      const dmask = given && wantsMask ? filled(given.shape, given, 0) : undefined;
       launch("attentionBackward", dq, dk, dv, dmask && expand(dmask, scores), dy, ...forward);
       return [dq, dk, dv, dmask];
     };

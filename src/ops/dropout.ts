@@ -4,6 +4,7 @@ import { launch } from "../native/launch.js";
 import { describe } from "../tensor/dtype.js";
 import { empty, rows } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
+import { commonType } from "../tensor/precision.js";
 import { nextStream } from "../tensor/random.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { fused } from "./fused.js";
@@ -16,7 +17,7 @@ export function checkProbability(op: string, p: number): number {
 const dropoutOp = defineOp("dropout", (_, x: Tensor, p: number, residual?: Tensor) => {
   const stream = nextStream();
   const drop = (from: Tensor, plus?: Tensor): Tensor => {
-    const y = empty(from.shape, from);
+    const y = empty(from.shape, from, commonType(from.dtype, (plus ?? from).dtype));
     launch("dropout", rows(y), rows(from), plus && rows(plus), p, ...stream);
     return y;
   };

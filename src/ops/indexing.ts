@@ -5,6 +5,7 @@ import { arange } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
+import { activationType } from "../tensor/precision.js";
 import { scope } from "../tensor/scope.js";
 import { checkIndices, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { composite, fused } from "./fused.js";
@@ -17,7 +18,7 @@ function pick(context: Context, x: Tensor, axis: number, index: Tensor, shape: S
   launch("gather", y, boxed(x), index);
   const saved = context.save(index);
   const addTo = (dy: Tensor, earlier: Tensor | null): Tensor => {
-    const sum = earlier ?? kernels.filled(x.shape, dy, 0);
+    const sum = earlier ?? kernels.filled(x.shape, x, 0);
     launch("scatterAdd", boxed(sum), kernels.reshape(dy, [outer, picks, inner]), saved);
     return sum;
   };
@@ -64,7 +65,8 @@ export function embedding(weight: Tensor, ids: Tensor): Tensor {
   checkTensor("embedding", weight);
   checkIndices("embedding", "the ids", ids);
   if (weight.shape.length === 0) throw new RangeError("embedding: the weight must have rows, but its shape is []");
-  return embeddingOp(weight, ids);
+  const dtype = activationType(weight.dtype);
+  return dtype === weight.dtype ? embeddingOp(weight, ids) : composite(() => embeddingOp(weight, ids).to(dtype));
 }
 
 /** float32 rows of `classes` elements, with a 1 at each id and 0 elsewhere. */

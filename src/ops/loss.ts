@@ -5,6 +5,7 @@ import { tensor } from "../tensor/create.js";
 import { accumulatorOf, checkValue, type DType, describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { type Shape, sameShape, show } from "../tensor/layout.js";
+import { rounded } from "../tensor/rounded.js";
 import { scope } from "../tensor/scope.js";
 import { checkFloating, checkIndices, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
@@ -107,11 +108,22 @@ function chunkRows(rows: number, width: number): number {
 }
 
 /** The losses of x · weightᵀ a chunk of rows at a time, and, given each row's gradient, those of x and weight. */
-function sweep(x: Tensor, weight: Tensor, targets: Tensor, settings: Settings, wants: boolean[], dlosses?: Tensor) {
+function sweep(
+  [input, table, targets]: readonly Tensor[],
+  settings: Settings,
+  wants: readonly boolean[] = [],
+  dlosses?: Tensor,
+): { losses: Tensor; gradients: (Tensor | null)[] } {
+  const [x, weight] = [kernels.matrix(rounded(input)), rounded(table)];
   const [rows, width] = x.shape;
-  const losses = kernels.empty([rows], x, accumulatorOf(x.dtype));
-  const dx = wants[0] && kernels.empty(x.shape, x);
-  const dweight = wants[1] && (rows > 0 ? kernels.empty(weight.shape, x) : kernels.filled(weight.shape, x, 0));
+  const wide = { dtype: accumulatorOf(x.dtype), device: x.device };
+  const losses = kernels.empty([rows], wide);
+  const dx = wants[0] ? kernels.empty(x.shape, input) : null;
+  const dweight = wants[1]
+    ? rows > 0
+      ? kernels.empty(weight.shape, wide)
+      : kernels.filled(weight.shape, wide, 0)
+    : null;
   const labels = targets.reshape([rows]);
   for (let first = 0, step = chunkRows(rows, width); first < rows; first += step) {
     scope(() => {
@@ -124,34 +136,27 @@ function sweep(x: Tensor, weight: Tensor, targets: Tensor, settings: Settings, w
       if (dweight) kernels.gemm(dweight, kernels.transposed(logits), chunk(x), { accumulate: first > 0 });
     });
   }
-  return { losses, gradients: [dx ? dx.reshape([...targets.shape, width]) : null, dweight] };
+  return { losses, gradients: [dx?.reshape(input.shape) ?? null, dweight?.to(table.dtype) ?? null] };
 }
 
 const linearCrossEntropyOp = fused(
-  defineOp("linearCrossEntropy", (context, input: Tensor, table: Tensor, labels: Tensor, settings: Settings) => {
-    const wants = [...context.needsGrad];
+  defineOp("linearCrossEntropy", (context, x: Tensor, weight: Tensor, targets: Tensor, settings: Settings) => {
+    const wants = context.needsGrad;
     if (settings.reduction === "none" || wants.length === 0) {
-      const [x, weight, targets] = [kernels.matrix(input), table, labels].map((saved) => context.save(saved));
+      const operands = [x, weight, targets].map((operand) => context.save(operand));
       return {
-        value: reduceLosses(sweep(x, weight, targets, settings, []).losses, targets, settings),
-        backward: (dy) => [...sweep(x, weight, targets, settings, wants, dy.reshape([dy.size])).gradients, null],
+        value: reduceLosses(sweep(operands, settings).losses, targets, settings),
+        backward: (dy) => [...sweep(operands, settings, wants, dy.reshape([dy.size])).gradients, null],
       };
     }
     // The gradients of a scalar are known up to a factor, so take them now, while each chunk's logits are at hand.
-    const one = tensor(1, { dtype: accumulatorOf(input.dtype), device: input.device });
-    const { losses, gradients } = sweep(
-      kernels.matrix(input),
-      table,
-      labels,
-      settings,
-      wants,
-      rowGradients(one, labels, settings),
-    );
+    const one = tensor(1, { dtype: accumulatorOf(x.dtype), device: x.device });
+    const { losses, gradients } = sweep([x, weight, targets], settings, wants, rowGradients(one, targets, settings));
     const saved = gradients.map((gradient) => gradient && context.save(gradient));
     const scaled = (gradient: Tensor, dy: Tensor, sum: Tensor | null): Tensor =>
       kernels.mapInto(sum ?? gradient, "mulAdd", gradient, dy, sum ?? 0);
     return {
-      value: reduceLosses(losses, labels, settings),
+      value: reduceLosses(losses, targets, settings),
       backward: (dy) => [...saved.map((gradient): Gradient => gradient && ((sum) => scaled(gradient, dy, sum))), null],
     };
   }),

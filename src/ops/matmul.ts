@@ -4,6 +4,7 @@ import { mode } from "../autograd/mode.js";
 import { describe } from "../tensor/dtype.js";
 import { empty, gemm, map, matrix, reshape, sumTo, transposed } from "../tensor/kernels.js";
 import { broadcastShapes, type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
+import { rounded } from "../tensor/rounded.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { composite, fused } from "./fused.js";
 
@@ -21,25 +22,26 @@ function productShape(a: Tensor, b: Tensor): Shape {
   return [...batch, a.shape[a.shape.length - 2], b.shape[b.shape.length - 1]];
 }
 
-/** The gradient a · b for an argument of shape `shape`, added in place unless it must first be summed over a batch. */
-function productGradient(a: Tensor, b: Tensor, shape: Shape): Gradient {
+/** The gradient a · b for `argument`, added in place unless it must first be summed over a batch. */
+function productGradient(a: Tensor, b: Tensor, argument: Tensor): Gradient {
   const full = productShape(a, b);
-  if (sizeOf(full) !== sizeOf(shape)) return gemm(empty(full, a), a, b);
+  if (sizeOf(full) !== argument.size) return gemm(empty(full, argument), a, b);
   return (earlier) => {
-    const sum = earlier ?? empty(shape, a);
+    const sum = earlier ?? empty(argument.shape, argument);
     gemm(reshape(sum, full), a, b, { accumulate: earlier !== null });
     return sum;
   };
 }
 
-const matmulOp = defineOp("matmul", (context, a: Tensor, b: Tensor) => {
+const matmulOp = defineOp("matmul", (context, first: Tensor, second: Tensor) => {
   const [wantsA, wantsB] = context.needsGrad;
+  const [a, b] = [rounded(first), rounded(second)];
   const [left, right] = [wantsB && context.save(a), wantsA && context.save(b)];
   return {
     value: gemm(empty(productShape(a, b), a), a, b),
     backward: (dy) => [
-      right && productGradient(dy, transposed(right), a.shape),
-      left && productGradient(transposed(left), dy, b.shape),
+      right && productGradient(dy, transposed(right), first),
+      left && productGradient(transposed(left), dy, second),
     ],
   };
 });
@@ -67,18 +69,18 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
 const linearOp = fused(
   defineOp("linear", (context, input: Tensor, weight: Tensor, bias?: Tensor, activation?: Activation) => {
     const [wantsInput, wantsWeight, wantsBias] = context.needsGrad;
-    const rows = matrix(input);
-    const y = gemm(empty([rows.shape[0], weight.shape[0]], input), rows, transposed(weight), { bias, activation });
-    const [x, w] = [wantsWeight && context.save(rows), wantsInput && context.save(weight)];
+    const [rows, table] = [matrix(rounded(input)), rounded(weight)];
+    const y = gemm(empty([rows.shape[0], weight.shape[0]], rows), rows, transposed(table), { bias, activation });
+    const [x, w] = [wantsWeight && context.save(rows), wantsInput && context.save(table)];
     const rectified = activation && context.save(y);
     return {
       value: reshape(y, input.shape.with(-1, weight.shape[0])),
       backward: (gradient) => {
         const dy = rectified ? map("reluBackward", matrix(gradient), rectified) : matrix(gradient);
         return [
-          w && productGradient(dy, w, input.shape),
-          x && productGradient(transposed(dy), x, weight.shape),
-          wantsBias && sumTo(dy, [weight.shape[0]]),
+          w && productGradient(dy, w, input),
+          x && productGradient(transposed(dy), x, weight),
+          wantsBias && bias && sumTo(dy, bias),
         ];
       },
     };

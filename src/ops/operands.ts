@@ -2,21 +2,25 @@
 import { checkValue, type DType, isFloating } from "../tensor/dtype.js";
 import { empty, mapInto, type Operand } from "../tensor/kernels.js";
 import { broadcastShapes } from "../tensor/layout.js";
+import { commonType } from "../tensor/precision.js";
 import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
 
 /** Which types an op takes. */
 export type Domain = "floating" | "numeric" | "bool" | "any";
 
-/** Checks two operands, of which at least one is a tensor, and returns that one. */
+/** Checks two operands, of which at least one is a tensor, and returns that one, or under autocast the narrower. */
 export function checkOperands(op: string, a: Operand, b: Operand, domain: Domain): Tensor {
   const [x, other] = typeof a === "number" ? [b, a] : [a, b];
   checkTensor(op, x);
   const { dtype } = x;
   const allowed = { floating: isFloating(dtype), numeric: dtype !== "bool", bool: dtype === "bool", any: true };
   if (!allowed[domain]) throw new TypeError(`${op}: expected a ${domain} type, got ${dtype}: use to()`);
-  if (typeof other === "object") checkAlike(op, x, other);
-  else checkValue(op, other, dtype);
-  return x;
+  if (typeof other !== "object") {
+    checkValue(op, other, dtype);
+    return x;
+  }
+  checkAlike(op, x, other);
+  return commonType(dtype, other.dtype) === dtype ? x : other;
 }
 
 /** Checks two operands, and makes room for their result, which has their type unless `dtype` is given. */

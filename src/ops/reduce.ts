@@ -3,6 +3,7 @@ import { defineOp } from "../autograd/graph.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
+import { sumType } from "../tensor/precision.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
 import { composite } from "./fused.js";
@@ -32,21 +33,18 @@ function finish(op: string, y: Tensor, axes: Shape, options: ReduceOptions = {})
 /** The sum. Summing a bool tensor counts its true elements, as int32. */
 export const sum: Reducer = defineOp("sum", (_, x: Tensor, given?: number | Shape, options?: ReduceOptions) => {
   const axes = checkAxes("sum", x, given);
-  const y = kernels.reduce("sum", axes.length === 0 || x.dtype === "bool" ? copyOf(x) : x, axes);
-  return { value: finish("sum", y, axes, options), backward: (dy) => [dy.reshape(y.shape).expand(x.shape)] };
+  const dtype = x.dtype === "bool" ? "int32" : sumType(x.dtype);
+  const y = kernels.reduce("sum", axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, dtype) : x, axes, dtype);
+  const backward = (dy: Tensor): Tensor[] => [dy.to(x.dtype).reshape(y.shape).expand(x.shape)];
+  return { value: finish("sum", y, axes, options), backward };
 });
-
-/** A copy that the reduction kernel can read: bool becomes int32. */
-function copyOf(x: Tensor): Tensor {
-  return kernels.copy(x, x.dtype === "bool" ? "int32" : x.dtype);
-}
 
 /** The arithmetic mean. */
 export const mean: Reducer = (x, given, options) => {
   checkFloating("mean", x);
   const axes = checkAxes("mean", x, given);
   const count = sizeOf(axes.map((axis) => x.shape[axis]));
-  return composite(() => x.to(accumulatorOf(x.dtype)).sum(axes, options).div(count).to(x.dtype));
+  return composite(() => x.to(accumulatorOf(x.dtype)).sum(axes, options).div(count).to(sumType(x.dtype)));
 };
 
 function extreme(op: "max" | "min"): Reducer {
@@ -56,9 +54,9 @@ function extreme(op: "max" | "min"): Reducer {
       throw new RangeError(`${op}: ${show(input.shape)} has no elements to choose from`);
     }
     const x = context.save(input);
-    const y = context.save(
-      kernels.reduce(op, axes.length === 0 || x.dtype === "bool" ? copyOf(x) : x, axes).to(x.dtype),
-    );
+    const numbers =
+      axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, x.dtype === "bool" ? "int32" : x.dtype) : x;
+    const y = context.save(kernels.reduce(op, numbers, axes).to(x.dtype));
     return {
       value: finish(op, y, axes, options),
       backward: (dy) => {
@@ -86,8 +84,7 @@ export const logSumExp: Reducer = (x, given, options) => {
     const shift = where(top.abs().eq(Infinity), 0, top);
     const total = wide.sub(shift).exp().sum(axes, { keepDims: true });
     const none = total.eq(0);
-    return finish("logSumExp", where(none, -Infinity, where(none, 1, total).log().add(shift)), axes, options).to(
-      x.dtype,
-    );
+    const y = where(none, -Infinity, where(none, 1, total).log().add(shift));
+    return finish("logSumExp", y, axes, options).to(sumType(x.dtype));
   });
 };

@@ -1,6 +1,6 @@
 // Ops that rearrange elements. All but `concat`, `stack`, `clone` and `to` give views wherever the strides allow.
 import { defineOp } from "../autograd/graph.js";
-import { checkDevice, type Device } from "../native/runtime.js";
+import { checkDevice, type Device } from "../native/devices.js";
 import { type DType, describe, isDType } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import {
@@ -14,6 +14,7 @@ import {
   sizeOf,
 } from "../tensor/layout.js";
 import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
+import { transfer } from "../tensor/transfer.js";
 import { composite } from "./fused.js";
 
 /** The same elements in the same order, under a new shape. One size may be −1, and is then worked out. */
@@ -88,9 +89,9 @@ export const to: (x: Tensor, target: DType | Device) => Tensor = defineOp("to", 
   if (!isDType(target) && !/^(cpu|cuda)/.test(target)) {
     throw new TypeError(`to: ${describe(target)} is neither a dtype nor a device`);
   }
-  if (!isDType(target)) checkDevice(target);
-  const value = isDType(target) && target !== x.dtype ? kernels.copy(x, target) : x;
-  return { value, backward: (dy) => [dy.to(x.dtype)] };
+  if (isDType(target)) return { value: kernels.converted(x, target), backward: (dy) => [dy.to(x.dtype)] };
+  const device = checkDevice(target);
+  return { value: device === x.device ? x : transfer(x, device), backward: (dy) => [dy.to(x.device)] };
 });
 
 /** The part of `axis` from `start` up to `end`. As with an array, negative ends count from the back and are clamped. */

@@ -1,5 +1,6 @@
 import { launch } from "../native/launch.js";
 import { contiguous, reshape } from "../tensor/kernels.js";
+import { updateWithCopy } from "../tensor/rounded.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { checkOptions, checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
 
@@ -29,11 +30,13 @@ export class Adam extends Optimizer {
   protected update(slot: Slot, gradient: Tensor, rate: number): void {
     const { parameter, steps, weightDecay = 0 } = slot;
     const dense = contiguous(parameter);
-    const flat = [dense, ...MOMENTS.map((name) => this.moment(slot, name)), gradient].map((x) => reshape(x, [x.size]));
+    const moments = MOMENTS.map((name) => this.moment(slot, name));
+    const [values, mean, square, slope] = [dense, ...moments, gradient].map((x) => reshape(x, [x.size]));
     const [l2, decay] = this.decoupled ? [0, 1 - rate * weightDecay] : [weightDecay, 1];
-    launch("adam", ...flat, rate, ...this.betas, this.eps, l2, decay, steps);
+    updateWithCopy(dense, (copy) =>
+      launch("adam", values, mean, square, copy, slope, rate, ...this.betas, this.eps, l2, decay, steps),
+    );
     if (dense !== parameter) parameter.assign(dense);
-    parameter.storage.version++;
   }
 }
 

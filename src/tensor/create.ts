@@ -1,7 +1,7 @@
 // Making tensors.
 import { addon, type HostArray } from "../native/addon.js";
+import { checkDevice, type Device } from "../native/devices.js";
 import { DTYPES } from "../native/launch.js";
-import { checkDevice, type Device } from "../native/runtime.js";
 import { checkValue, type DType, describe, isDType } from "./dtype.js";
 import { empty, mapInto } from "./kernels.js";
 import { checkShape, MAX_RANK, type Shape, show, sizeOf } from "./layout.js";

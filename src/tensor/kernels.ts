@@ -1,7 +1,7 @@
 // The device's basic operations on tensors, with no gradients and no checks. Ops are built on these.
 import { addon } from "../native/addon.js";
+import type { Device } from "../native/devices.js";
 import { launch, type View } from "../native/launch.js";
-import type { Device } from "../native/runtime.js";
 import { accumulatorOf, BYTES, type DType } from "./dtype.js";
 import {
   broadcastStrides,
@@ -27,6 +27,8 @@ function functionId(name: string): number {
 
 /** A contiguous tensor that holds whatever its memory held before. */
 export function empty(shape: Shape, like: { dtype: DType; device: Device }, dtype: DType = like.dtype): Tensor {
+  if (dtype === "float64" && like.device !== "cpu")
+    throw new TypeError(`float64 is for the CPU alone, not ${like.device}`);
   return new Tensor(new Storage(sizeOf(shape) * BYTES[dtype], like.device), dtype, shape, contiguousStrides(shape), 0);
 }
 
@@ -123,12 +125,17 @@ export function reduce(kind: Reduction, x: Tensor, axes: Shape, dtype: DType = x
   return reduce(kind, reshape(y, x.shape.slice().fill(1, first, end)), axes.slice(0, runStart), dtype);
 }
 
-/** Undoes broadcasting: sums x over the axes along which `shape` was repeated. */
-export function sumTo(x: Tensor, shape: Shape): Tensor {
-  if (sameShape(x.shape, shape)) return x;
+/** x as `dtype`: itself, or a converted copy. */
+export function converted(x: Tensor, dtype: DType): Tensor {
+  return x.dtype === dtype ? x : copy(x, dtype);
+}
+
+/** Undoes broadcasting: sums x over the axes along which `like` was repeated, into a tensor of its shape and type. */
+export function sumTo(x: Tensor, { shape, dtype }: { shape: Shape; dtype: DType }): Tensor {
+  if (sameShape(x.shape, shape)) return converted(x, dtype);
   const extra = x.shape.length - shape.length;
   const axes = [...x.shape.keys()].filter((axis) => x.shape[axis] !== (shape[axis - extra] ?? 1));
-  return reshape(reduce("sum", x, axes), shape);
+  return reshape(converted(reduce("sum", x, axes, dtype), dtype), shape);
 }
 
 export interface Epilogue {

@@ -1,6 +1,7 @@
 // Bringing a tensor's values into JavaScript.
 import { inspect } from "node:util";
-import { addon, type HostArray } from "../native/addon.js";
+import type { HostArray } from "../native/addon.js";
+import { download } from "../native/launch.js";
 import { HOST_ARRAYS } from "./create.js";
 import { accumulatorOf, BYTES } from "./dtype.js";
 import { contiguous, copy, narrow } from "./kernels.js";
@@ -28,7 +29,7 @@ function data(x: Tensor): HostArray {
   return scope(() => {
     const dense = x.dtype === "bfloat16" ? copy(x, accumulatorOf(x.dtype)) : contiguous(x);
     const host = new HOST_ARRAYS[dense.dtype](x.size);
-    addon.download(dense.storage.handle, dense.offset * BYTES[dense.dtype], host);
+    download(dense.storage, dense.offset * BYTES[dense.dtype], host);
     return host;
   });
 }
@@ -65,7 +66,8 @@ function formatValues(x: Tensor, axis: number, edge: number): string {
 function format(x: Tensor): string {
   const edge = x.size > 200 || x.size === 0 ? 3 : Infinity;
   const values = x.disposed ? "disposed" : scope(() => formatValues(x, 0, edge));
-  return `tensor(${values}, shape: ${show(x.shape)}, dtype: ${x.dtype}${x.requiresGrad ? ", requiresGrad" : ""})`;
+  const notes = (x.device === "cpu" ? "" : `, device: ${x.device}`) + (x.requiresGrad ? ", requiresGrad" : "");
+  return `tensor(${values}, shape: ${show(x.shape)}, dtype: ${x.dtype}${notes})`;
 }
 
 addMethods({ data, item, toArray, toString: format });

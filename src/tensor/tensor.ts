@@ -1,6 +1,8 @@
-import type { Device } from "../native/runtime.js";
+/// <reference lib="esnext.disposable" preserve="true" />
+import type { Device } from "../native/devices.js";
 import { type DType, describe, isFloating } from "./dtype.js";
 import { MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
+import { mixable } from "./precision.js";
 import type { Storage } from "./storage.js";
 
 /** @internal The tensors made inside the scopes that are open now, oldest first. scope.ts looks after it. */
@@ -104,6 +106,7 @@ export class Tensor {
   /** @internal Takes on the contents of a tensor of the same shape, and keeps its own identity. */
   become(other: Tensor): void {
     other.storage.holders++;
+    other.storage.learned = this.storage.learned;
     this.storage.release();
     this.#storage = other.storage;
     Object.assign(this, { dtype: other.dtype, device: other.device, strides: other.strides, offset: other.offset });
@@ -121,8 +124,10 @@ export function checkAlike(op: string, x: Tensor, ...others: (Tensor | undefined
   for (const other of others) {
     if (other === undefined) continue;
     checkTensor(op, other);
-    if (other.dtype !== x.dtype) throw new TypeError(`${op}: types ${x.dtype} and ${other.dtype} differ: use to()`);
-    if (other.device !== x.device) throw new TypeError(`${op}: devices ${x.device} and ${other.device} differ`);
+    if (!mixable(x.dtype, other.dtype))
+      throw new TypeError(`${op}: types ${x.dtype} and ${other.dtype} differ: use to()`);
+    if (other.device !== x.device)
+      throw new TypeError(`${op}: devices ${x.device} and ${other.device} differ: use to()`);
   }
 }
 

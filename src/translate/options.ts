@@ -1,7 +1,7 @@
 // The settings of a training run, and the recipe that each preset brings.
 import { z } from "zod";
 import { PRESETS, type PresetName } from "../models/index.js";
-import { checkDevice, type Device } from "../native/runtime.js";
+import { checkDevice, type Device } from "../native/devices.js";
 import type { ModelOptions } from "./directory.js";
 import type { TrainingEvent } from "./train.js";
 
@@ -45,6 +45,8 @@ export interface TrainOptions {
   /** Default 1. */
   seed?: number;
   device?: Device;
+  /** "bfloat16" trains under `autocast`. By default it does on a GPU, and not on the CPU. */
+  dtype?: "float32" | "bfloat16";
   /** Called once the data is ready, after each step and after each epoch. */
   onEvent?: (event: TrainingEvent) => void;
 }
@@ -85,11 +87,13 @@ const schema = z.strictObject({
   average: count,
   seed: z.int({ error: "expected a whole number, 0 or more" }).min(0).default(1),
   device: z.string().default("cpu"),
+  dtype: z.enum(["float32", "bfloat16"]).optional(),
   onEvent: z.custom<(event: TrainingEvent) => void>((f) => typeof f === "function", "expected a function").optional(),
 });
 
 /** A run's settings with nothing left out. The model's `vocab` is an upper bound until the tokenizer is trained. */
-export type Settings = z.infer<typeof schema> & (typeof RECIPES)[PresetName] & { device: Device; model: ModelOptions };
+export type Settings = z.infer<typeof schema> &
+  (typeof RECIPES)[PresetName] & { device: Device; dtype: "float32" | "bfloat16"; model: ModelOptions };
 
 export function resolveOptions(options: TrainOptions): Settings {
   const { data, error } = schema.safeParse(options, { reportInput: true });
@@ -111,6 +115,7 @@ export function resolveOptions(options: TrainOptions): Settings {
     // Early weights are so much worse than late ones that they spoil a mean.
     average: Math.min(average, given.average ? epochs : Math.ceil(epochs / 3)),
     device: checkDevice(data.device),
+    dtype: data.dtype ?? (data.device === "cpu" ? "float32" : "bfloat16"),
     model: {
       vocab,
       dModel,

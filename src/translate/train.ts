@@ -1,5 +1,5 @@
 import { setImmediate } from "node:timers/promises";
-import { noGrad } from "../autograd/mode.js";
+import { autocast, noGrad } from "../autograd/mode.js";
 import { TransformerModel } from "../models/index.js";
 import { inverseSqrt, StateAverage } from "../optim/index.js";
 import { manualSeed } from "../tensor/random.js";
@@ -14,6 +14,7 @@ import {
   Tokenizer,
 } from "../text/index.js";
 import { prepareDirectory, saveModel } from "./directory.js";
+import { PendingLosses } from "./losses.js";
 import { resolveOptions, type Settings, type TrainOptions } from "./options.js";
 import { tidySource, tidyTarget } from "./spacing.js";
 import { paperAdam, trainStep } from "./step.js";
@@ -31,7 +32,7 @@ export interface StartEvent {
   warmup: number;
 }
 
-/** A step has been taken. */
+/** A step has been taken. These come a few at a time, since reading a loss makes a GPU wait. */
 export interface StepEvent {
   type: "step";
   epoch: number;
@@ -122,35 +123,34 @@ export async function train(options: TrainOptions): Promise<TrainResult> {
   onEvent({ type: "start", pairs, skipped, vocab: tokenizer.size, parameters, epochs, steps, warmup });
 
   const history: EpochEvent[] = [];
+  const losses = new PendingLosses();
   for (let epoch = 1; epoch <= epochs; epoch++) {
     const begun = performance.now();
     let [total, tokens] = [0, 0];
     for (const indices of plan(epoch)) {
       const batch = packBatch(corpus, indices);
-      const loss = scope(() => trainStep(model, adam, batch, settings.labelSmoothing).item());
-      checkLoss(loss, `at step ${adam.steps}, in epoch ${epoch}`);
-      total += loss * batch.labels.length;
-      tokens += batch.labels.length;
-      onEvent({ type: "step", epoch, step: adam.steps, tokens: batch.labels.length, loss });
+      const done = autocast(settings.dtype, () => trainStep(model, adam, batch, settings.labelSmoothing));
+      const [step, size] = [adam.steps, batch.labels.length];
+      losses.add(done, (loss) => {
+        checkLoss(loss, `at step ${step}, in epoch ${epoch}`);
+        total += loss * size;
+        tokens += size;
+        onEvent({ type: "step", epoch, step, tokens: size, loss });
+      });
       await setImmediate(); // lets timers, signals and the terminal have their turn
     }
+    losses.read();
     if (epoch > epochs - settings.average) average.add(model.stateDict());
     const seconds = (performance.now() - begun) / 1000;
-    const validLoss = valid && validationLoss(model, valid, batchTokens);
+    const validLoss = valid && autocast(settings.dtype, () => validationLoss(model, valid, batchTokens));
     history.push({ type: "epoch", epoch, loss: total / tokens, validLoss, tokens, seconds });
     onEvent(history[epoch - 1]);
   }
 
   model.loadStateDict(average.state);
   // A step reports the loss from before its update, so nothing has yet tried the weights that are about to be saved.
-  const finalLoss = noGrad(() =>
-    scope(() =>
-      model
-        .eval()
-        .loss(packBatch(corpus, [0]))
-        .item(),
-    ),
-  );
+  model.eval();
+  const finalLoss = noGrad(() => scope(() => model.loss(packBatch(corpus, [0])).item()));
   checkLoss(finalLoss, `after the last step, ${steps}`);
   await saveModel(settings.out, modelOptions, { model, tokenizer });
   return { epochs: history, steps, seconds: (performance.now() - started) / 1000 };

@@ -1,6 +1,6 @@
 import { beamSearch } from "../generate/index.js";
 import type { TransformerModel } from "../models/index.js";
-import { checkDevice, type Device } from "../native/runtime.js";
+import { checkDevice, type Device } from "../native/devices.js";
 import { describe } from "../tensor/dtype.js";
 import { SPECIAL_IDS, type Tokenizer } from "../text/index.js";
 import { loadModel } from "./directory.js";

@@ -29,7 +29,7 @@ test("each argument of each function refuses junk", () => {
   const command = new Float64Array(4);
   const calls = [
     [addon.setThreads, 1],
-    [(bytes) => addon.allocate({}, bytes), 4],
+    [(bytes) => addon.allocate({}, bytes, -1), 4],
     [addon.release, handle],
     [addon.upload, handle, 0, new Float32Array(4)],
     [addon.download, handle, 0, new Float32Array(4)],
@@ -38,7 +38,7 @@ test("each argument of each function refuses junk", () => {
   for (const [fn, ...args] of calls) {
     for (const at of args.keys()) for (const junk of JUNK) assert.throws(() => fn(...args.with(at, junk)));
   }
-  assertThrows(() => addon.allocate(1, 4), /expected an owner/);
+  assertThrows(() => addon.allocate(1, 4, -1), /expected an owner/);
 });
 
 test("a released handle stays dead after its slot is used again", () => {
@@ -68,7 +68,7 @@ test("transfers and views may not pass the end of their buffer", () => {
 function recordCommands() {
   const { allocate, launch: run, release } = addon;
   const [owners, commands] = [[], new Map()];
-  addon.allocate = (owner, bytes) => allocate(owners[owners.push(owner) - 1], bytes);
+  addon.allocate = (owner, ...rest) => allocate(owners[owners.push(owner) - 1], ...rest);
   addon.release = () => {};
   addon.launch = (command, length) => {
     commands.set(`${command[0]} ${length}`, command.slice(0, length));

@@ -222,4 +222,13 @@ test("bad sizes are refused by name", () => {
   assert.throws(() => new Sequential(3), /expected modules and functions/);
 });
 
+test("layers and parameters in plain objects and Maps are learned, but other tensors there are no buffers", () => {
+  class Heads extends Module {
+    named = { left: new Linear(1, 1, { bias: false }), cached: [zeros([1])] };
+    keyed = new Map([["gain", parameter(zeros([1]))]]);
+    forward() {}
+  }
+  assert.equal([...new Heads().stateDict().keys()], ["named.left.weight", "keyed.gain"]);
+});
+
 test.run();

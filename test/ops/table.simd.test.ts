@@ -4,11 +4,9 @@ import * as assert from "uvu/assert";
 import { noGrad, scope, setThreads } from "../../src/index.js";
 import { addon } from "../../src/native/addon.js";
 import { leakedBy } from "../helpers.js";
-import { assertAgree, assertNear, checkDifferences } from "./table/checks.js";
+import { assertAgree, assertNear, checkDifferences, TOLERANCE } from "./table/checks.js";
 import { table } from "./table/index.js";
 import { evaluate, LAYOUTS, withRow } from "./table/row.js";
-
-const TOLERANCE = { float64: 1e-11, float32: 2e-5, bfloat16: 0.1 };
 
 // An odd number, so that work is shared unevenly, and the same on every machine.
 setThreads(3);
@@ -16,8 +14,8 @@ setThreads(3);
 // Every new block is filled with NaN, so a kernel fails if it reads old contents or leaves an element unwritten.
 const { allocate } = addon;
 const poison = new Uint8Array(1 << 22).fill(0xff);
-addon.allocate = (owner, bytes) => {
-  const handle = allocate(owner, bytes);
+addon.allocate = (owner, bytes, device) => {
+  const handle = allocate(owner, bytes, device);
   addon.upload(handle, 0, poison.subarray(0, bytes));
   return handle;
 };
@@ -26,6 +24,7 @@ function checkTypesAndTwin(row, exact) {
   assertAgree("twin", evaluate(row, { unfused: true }), exact, TOLERANCE.float64);
   assertAgree("float32 twin", evaluate(row, { dtype: "float32", unfused: true }), exact, TOLERANCE.float32);
   for (const dtype of ["float32", "bfloat16"]) assertAgree(dtype, evaluate(row, { dtype }), exact, TOLERANCE[dtype]);
+  assertAgree("autocast", evaluate(row, { dtype: "float32", autocast: "bfloat16" }), exact, TOLERANCE.bfloat16);
 }
 
 function checkLayouts(row, exact) {

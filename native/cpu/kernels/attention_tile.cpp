@@ -9,10 +9,10 @@ namespace {
 void locate(const View& offsets, Index s, Index rows, Index longest, Index& first, Index& length) {
   first = *offsets.at<int32_t>(s);
   const Index end = *offsets.at<int32_t>(s + 1);
-  if (first < 0 || first > rows) throw Fault{"offset", first, rows};
-  if (end < first || end > rows) throw Fault{"offset", end, rows};
+  if (first < 0 || first > rows) throw Fault{Fault::Kind::Offset, first, rows};
+  if (end < first || end > rows) throw Fault{Fault::Kind::Offset, end, rows};
   length = end - first;
-  if (length > longest) throw Fault{"sentenceLength", length, longest};
+  if (length > longest) throw Fault{Fault::Kind::SentenceLength, length, longest};
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ Sentences::Sentences(const Attention& k)
       locate(k.key_offsets, s, k.k.shape[2], k.max_keys, it.first_key, it.keys);
     }
     it.live_keys = k.key_lengths ? *k.key_lengths.at<int32_t>(it.batch) : it.keys;
-    if (it.live_keys < 0 || it.live_keys > it.keys) throw Fault{"keyLength", it.live_keys, it.keys};
+    if (it.live_keys < 0 || it.live_keys > it.keys) throw Fault{Fault::Kind::KeyLength, it.live_keys, it.keys};
     longest_queries = most(longest_queries, it.queries);
     longest_keys = most(longest_keys, it.keys);
     pairs += it.queries * it.live_keys;

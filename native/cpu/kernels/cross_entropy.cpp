@@ -38,7 +38,7 @@ void run(const CrossEntropy& k) {
       if (target == k.ignored) {
         if (dx) clear(dx, n);
       } else {
-        if (target < 0 || target >= n) throw Fault{"target", target, n};
+        if (target < 0 || target >= n) throw Fault{Fault::Kind::Target, target, n};
         loss = cross_entropy(dx, k.logits.at<T>(r), n, target, T(k.smoothing), k.dlosses ? *k.dlosses.at<T>(r) : T(1));
       }
       if (k.losses) *k.losses.at<T>(r) = loss;

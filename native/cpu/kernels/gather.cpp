@@ -7,7 +7,7 @@ namespace heed::cpu::HEED_ISA {
 namespace {
 
 HEED_INLINE Index checked(Index index, Index limit) {
-  if (index < 0 || index >= limit) throw Fault{"index", index, limit};
+  if (index < 0 || index >= limit) throw Fault{Fault::Kind::Index, index, limit};
   return index;
 }
 

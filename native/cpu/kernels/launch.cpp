@@ -5,8 +5,6 @@
 namespace heed::cpu::HEED_ISA {
 namespace {
 
-void copy(const View& to, const View& from) { run(Map{Function::copy, to, {from, {}, {}}, {}}); }
-
 // Runs `kernel` with each bfloat16 view among `operands`, which point into it, replaced by a float32 copy. The first
 // `outputs` of them are copied back.
 template <class K>
@@ -15,23 +13,12 @@ void run_widened(K& kernel, View* const* operands, int count, int outputs) {
   View& wide = **operands;
   if (!wide || wide.dtype != DType::BFloat16) return run_widened(kernel, operands + 1, count - 1, outputs - 1);
 
-  View narrow = wide;  // without the repeats of its broadcast axes
-  Index size = 1;
-  for (int axis = wide.rank - 1; axis >= 0; --axis) {
-    if (wide.strides[axis] == 0) {
-      narrow.shape[axis] = least(1, narrow.shape[axis]);
-    } else {
-      wide.strides[axis] = size;
-      size *= wide.shape[axis];
-    }
-  }
-  const Scratch<float> buffer(size);
+  const View narrow = wide;
+  const Scratch<float> buffer(make_dense(wide));
   wide.data = buffer, wide.dtype = DType::Float32;
-  View compact = wide;
-  std::memcpy(compact.shape, narrow.shape, sizeof compact.shape);
-  copy(compact, narrow);
+  run(copy_of(wide, narrow));
   run_widened(kernel, operands + 1, count - 1, outputs - 1);
-  if (outputs > 0) copy(narrow, compact);
+  if (outputs > 0) run(copy_of(narrow, wide));
 }
 
 template <class K, class... Views>
@@ -62,8 +49,14 @@ struct Launcher {
   void operator()(Adam k) { widen(k, 3, k.parameter, k.mean, k.square, k.gradient); }
 };
 
+// Not std::visit, which would define the library's exception class in every instruction set's code.
+template <class... Kinds>
+void dispatch(const std::variant<Kinds...>& kernel) {
+  ((std::holds_alternative<Kinds>(kernel) ? Launcher{}(*std::get_if<Kinds>(&kernel)) : void()), ...);
+}
+
 }  // namespace
 
-void launch(const Kernel& kernel) { std::visit(Launcher{}, kernel); }
+void launch(const Kernel& kernel) { dispatch(kernel); }
 
 }  // namespace heed::cpu::HEED_ISA

@@ -25,8 +25,7 @@ constexpr MapRow<T> row_if_defined() {
 
 template <class T>
 bool is_direct(const View& view) {
-  constexpr DType kType = std::is_integral_v<T> ? DType::Int32 : kSingle<T> ? DType::Float32 : DType::Float64;
-  return view.dtype == kType && view.strides[view.rank - 1] == 1;
+  return view.dtype == dtype_of<T>() && view.strides[view.rank - 1] == 1;
 }
 
 template <class To, class From>
@@ -83,18 +82,6 @@ void map_range(const Map& k, const View (&views)[4], Index begin, Index end) {
       if (!carries) break;
     }
   }
-}
-
-// The type to compute in: the widest among the inputs, or the output's if they are all bool or constant.
-DType working_type(const Map& k) {
-  DType type = DType::Bool;
-  for (const View& input : k.inputs) {
-    if (input && input.dtype < type && type != DType::Float64) type = input.dtype;
-    if (input && input.dtype == DType::Float64) type = DType::Float64;
-  }
-  if (type == DType::Bool) type = k.y.dtype;
-  if (type < DType::Int32) return type;
-  return map_row<int32_t>(k.function) ? DType::Int32 : DType::Float64;
 }
 
 }  // namespace

@@ -3,6 +3,8 @@ import * as assert from "uvu/assert";
 import { gradcheck, noGrad, scope } from "../../../src/index.js";
 import { withRow } from "./row.js";
 
+export const TOLERANCE = { float64: 1e-11, float32: 2e-5, bfloat16: 0.1 };
+
 function dot(a, b) {
   let sum = 0;
   for (let i = 0; i < a.length; i++) sum += a[i] * b[i];

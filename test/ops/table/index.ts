@@ -12,7 +12,18 @@ export const table = [...elementwise, ...shapes, ...reductions, ...products, ...
 export const NOT_DIFFERENTIABLE = [
   ...["eq", "ne", "lt", "le", "gt", "ge", "logicalAnd", "logicalOr", "logicalNot", "argmax", "oneHot"],
   ...["Tensor", "tensor", "zeros", "ones", "full", "arange", "rand", "randn"],
-  ...["defineOp", "gradcheck", "noGrad", "unfused", "scope", "keep", "manualSeed", "getRngState", "setRngState"],
+  ...[
+    "defineOp",
+    "gradcheck",
+    "noGrad",
+    "unfused",
+    "autocast",
+    "scope",
+    "keep",
+    "manualSeed",
+    "getRngState",
+    "setRngState",
+  ],
   ...["info", "memory", "resetPeakMemory", "setThreads", "synchronize"],
   ...["Module", "parameter", "KeyValueCache", "PRESETS"],
 ];

@@ -41,6 +41,7 @@ export const PRODUCTS = {
   "several blocks deep": [20, 530, 21],
   "tall, shared between threads": [211, 70, 45],
   "wide, shared between threads": [18, 33, 1100],
+  "aligned, two tiles each way": [136, 72, 264],
 };
 
 /** a · b, with either of them stored transposed. */
@@ -72,6 +73,12 @@ export const products = [
     row(`linear with ${activation}`, (t) => [...layer(t, 3, 4, 5), { activation }], linear),
     large(`linear with ${activation}, in blocks`, (t) => [...layer(t, 53, 270, 41), { activation }], linear),
   ]),
+  large(
+    "linear, aligned and deeper than a ring of stages",
+    (t) => [...layer(t, 70, 328, 72), { activation: "relu" }],
+    linear,
+  ),
+  large("linear, with more tiles than a small GPU has processors", (t) => layer(t, 520, 64, 64), linear),
 
   ...["mean", "sum", "none"].flatMap((reduction) => {
     const options = { reduction, labelSmoothing: 0.1, ignoreIndex: 1 };
@@ -92,6 +99,11 @@ export const products = [
   }),
   row("crossEntropy, of one row with no smoothing", (t) => [t.real([19], -3, 3), t.ids([], 19)], crossEntropy),
   large("crossEntropy, shared between threads", (t) => [t.real([21, 1003], -6, 6), t.ids([21], 1003)], crossEntropy),
+  large(
+    "crossEntropy, of long rows",
+    (t) => [t.real([3, 1500], -6, 6), t.ids([3], 1500), { labelSmoothing: 0.1 }],
+    crossEntropy,
+  ),
   row(
     "linearCrossEntropy, tied to an embedding",
     (t) => [t.real([5, 3]), t.ids([4], 5), t.ids([4], 5)],

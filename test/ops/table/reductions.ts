@@ -18,6 +18,7 @@ export const reductions = [
     row(op, (t) => [t.real([2, 19], -3, 3)], ops[op]),
     row(`${op} along another axis`, (t) => [t.real([3, 2, 4], -3, 3), 0], ops[op]),
     large(`${op}, shared between threads`, (t) => [t.real([33, 517], -8, 8)], ops[op]),
+    large(`${op}, of long rows`, (t) => [t.real([3, 2051], -8, 8)], ops[op]),
   ]),
 
   row("layerNorm", (t) => [t.real([2, 2, 9]), t.real([9]), t.real([9])], ops.layerNorm),
@@ -25,4 +26,5 @@ export const reductions = [
   row("layerNorm, with a weight alone", (t) => [t.real([2, 5]), t.real([5])], ops.layerNorm),
   row("layerNorm, with a bias alone", (t) => [t.real([2, 5]), null, t.real([5])], ops.layerNorm),
   large("layerNorm, shared between threads", (t) => [t.real([131, 133]), t.real([133]), t.real([133])], ops.layerNorm),
+  large("layerNorm, of long rows", (t) => [t.real([3, 1030]), t.real([1030]), t.real([1030])], ops.layerNorm),
 ];

@@ -1,5 +1,5 @@
 // A row of the table, and how to evaluate one in any type, on any device, and with its inputs in any layout.
-import { full, manualSeed, scope, Tensor, tensor, unfused } from "../../../src/index.js";
+import { autocast, full, manualSeed, scope, Tensor, tensor, unfused } from "../../../src/index.js";
 import { Module } from "../../../src/nn/index.js";
 import { sizeOf } from "../../../src/tensor/layout.js";
 import { generator } from "../../helpers.js";
@@ -113,7 +113,9 @@ export function withRow({ build, run }, settings, use) {
     const tensors = owned.filter((x) => x instanceof Tensor);
     const forward = () => {
       manualSeed(7);
-      return settings.unfused ? unfused(() => run(...args)) : run(...args);
+      return autocast(settings.autocast ?? "float32", () =>
+        settings.unfused ? unfused(() => run(...args)) : run(...args),
+      );
     };
     try {
       return use({ leaves: tensors.filter((x) => x.requiresGrad), forward, make: maker(settings, 2) });
@@ -125,7 +127,7 @@ export function withRow({ build, run }, settings, use) {
 
 /**
  * A row's value, and its gradients for a fixed incoming one, as typed arrays.
- * The settings are `dtype`, `device`, `unfused`, a `layout` and `compact`; `passes`, the number of backward passes to
+ * The settings are `dtype`, `device`, `autocast`, `unfused`, a `layout` and `compact`; `passes`, the number of backward passes to
  * add up; and `only`, the index of the one leaf that is to want a gradient.
  */
 export function evaluate(row, settings = {}) {

@@ -1,0 +1,48 @@
+// How TMA and wgmma are told where a matrix lies. Both use the swizzled panels of cuda/tile.cuh, 1024-byte aligned.
+#pragma once
+
+#include <stdexcept>
+
+#include "cuda/hopper/ptx.cuh"
+#include "cuda/tile.cuh"
+
+namespace heed::cuda {
+
+// Whether TMA can address a matrix: aligned rows that do not overlap, and coordinates that fit an int with a tile to
+// spare.
+template <class T>
+bool fits_tma(const Matrix<T>& m) {
+  return m.aligned() && m.row_stride >= m.columns && most(m.rows, m.row_stride) < Index(1) << 30;
+}
+
+// For moving m in boxes of `box_rows` rows of 128 bytes. A load fills what lies outside m with zeros. A store leaves
+// it alone, but only from the next multiple of 16 bytes in a row.
+template <class T>
+CUtensorMap tensor_map(const Matrix<T>& m, uint32_t box_rows) {
+  static const auto encode = [] {
+    void* entry = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault));
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(entry);
+  }();
+  const cuuint64_t extents[] = {cuuint64_t(m.columns), cuuint64_t(m.rows)}, pitch[] = {m.row_stride * sizeof(T)};
+  const cuuint32_t box[] = {128 / sizeof(T), box_rows}, steps[] = {1, 1};
+  const auto type = sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  CUtensorMap map;
+  if (!encode || encode(&map, type, 2, const_cast<T*>(m.data), extents, pitch, box, steps,
+                        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
+    throw std::runtime_error("CUDA: the driver refused a tensor map");
+  }
+  return map;
+}
+
+// wgmma's descriptor of the bfloat16 operand from (mn, k) on, in a tile whose panels have `rows` rows.
+template <Major major>
+HEED_DEVICE uint64_t descriptor(uint32_t tile, uint32_t rows, uint32_t mn, uint32_t k) {
+  const uint32_t row = major == Major::K ? mn : k, column = major == Major::K ? k : mn, panel = rows * 128;
+  const uint32_t start = tile + column / 64 * panel + row * 128 + column % 64 * 2;
+  // In units of 16 bytes: the start, the step between panels and the step between groups of 8 rows; then the swizzle.
+  return (start >> 4 & 0x3fff) | uint64_t(panel >> 4) << 16 | uint64_t(1024 >> 4) << 32 | uint64_t(1) << 62;
+}
+
+}  // namespace heed::cuda

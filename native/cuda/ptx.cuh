@@ -1,0 +1,62 @@
+// One wrapper for each sm_80 instruction that CUDA C++ has no name for. The simulator stands in for this file.
+// Shared memory is addressed in bytes, by 32-bit numbers.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#define HEED_DEVICE __device__ __forceinline__
+
+namespace heed::cuda {
+
+// The block's dynamic shared memory, aligned to 128 bytes. No kernel declares any other.
+HEED_DEVICE char* shared_memory() {
+  extern __shared__ __align__(128) char bytes[];
+  return bytes;
+}
+HEED_DEVICE uint32_t shared_address(const void* p) { return uint32_t(__cvta_generic_to_shared(p)); }
+
+// Two bfloat16, rounded to nearest even, with `low` at the lower address.
+HEED_DEVICE uint32_t pack_bfloat16(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// d[16 × 8] += a[16 × 16] · b[16 × 8], by a whole warp.
+HEED_DEVICE void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Four 8 × 8 matrices, one to a register. Lane 8i + j gives the address of row j of matrix i.
+template <bool Transposed>
+HEED_DEVICE void ldmatrix(uint32_t (&r)[4], uint32_t row) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(row)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(row)
+                 : "memory");
+  }
+}
+
+// Starts to write 16 bytes: the first `bytes` from `from`, then zeros. Both addresses are multiples of 16.
+HEED_DEVICE void cp_async(uint32_t to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+}
+HEED_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Returns once all but this thread's newest `Pending` groups have landed.
+template <int Pending>
+HEED_DEVICE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+}  // namespace heed::cuda

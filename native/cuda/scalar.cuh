@@ -1,0 +1,45 @@
+// A float or an int32 dressed as the arithmetic type that core/functions.h is written over.
+#pragma once
+
+#include "cuda/common.cuh"
+
+namespace heed::cuda {
+
+template <class T>
+struct Scalar {
+  T value;
+
+  template <class U>
+  HEED_INLINE explicit Scalar(U x) : value(T(x)) {}
+
+  // Integers wrap round, as on the CPU.
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint32_t, T>;
+  HEED_INLINE Scalar operator-() const { return Scalar(-Wrapping(value)); }
+#define HEED_ARITHMETIC(op) \
+  friend HEED_INLINE Scalar operator op(Scalar a, Scalar b) { return Scalar(Wrapping(a.value) op Wrapping(b.value)); }
+#define HEED_COMPARISON(op) \
+  friend HEED_INLINE bool operator op(Scalar a, Scalar b) { return a.value op b.value; }
+#define HEED_MATH(name) \
+  friend HEED_INLINE Scalar name(Scalar a) { return Scalar(name##f(a.value)); }
+  // clang-format off
+  HEED_ARITHMETIC(+) HEED_ARITHMETIC(-) HEED_ARITHMETIC(*) HEED_ARITHMETIC(/)
+  HEED_COMPARISON(==) HEED_COMPARISON(!=) HEED_COMPARISON(<) HEED_COMPARISON(<=) HEED_COMPARISON(>)
+  HEED_MATH(exp) HEED_MATH(log) HEED_MATH(sqrt) HEED_MATH(sin) HEED_MATH(cos) HEED_MATH(tanh) HEED_MATH(erfc)
+  friend HEED_INLINE Scalar pow(Scalar a, Scalar b) { return Scalar(powf(a.value, b.value)); }
+  friend HEED_INLINE Scalar select(bool condition, Scalar yes, Scalar no) { return condition ? yes : no; }
+  // clang-format on
+#undef HEED_ARITHMETIC
+#undef HEED_COMPARISON
+#undef HEED_MATH
+};
+
+template <Function F, class T>
+HEED_DEVICE T apply(T a, T b, T c) {
+  if constexpr (std::is_integral_v<T> && Definition<F>::kDomain == Domain::Real) {
+    return 0;  // never asked for: see working_type
+  } else {
+    return Definition<F>::apply(Scalar<T>(a), Scalar<T>(b), Scalar<T>(c)).value;
+  }
+}
+
+}  // namespace heed::cuda

@@ -1,0 +1,161 @@
+// Tiles in shared memory and in registers, and the product of two of them by one warp: on the tensor cores for
+// bfloat16, and by plain multiply-adds into the same registers for float32. GEMM and attention are written over these.
+#pragma once
+
+#include "cuda/common.cuh"
+
+namespace heed::cuda {
+
+// Which index of an operand runs along the rows of its tile: the one that is summed over, or the other.
+enum class Major { K, MN };
+
+// What is left of a matrix in global memory from some element on.
+template <class T>
+struct Matrix {
+  const T* data;
+  Index rows, columns, row_stride, column_stride;
+
+  HEED_INLINE Matrix from(Index row, Index column) const {
+    return {data + row * row_stride + column * column_stride, rows - row, columns - column, row_stride, column_stride};
+  }
+  HEED_INLINE Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  // Whether its rows can be moved 16 bytes at a time.
+  HEED_INLINE bool aligned() const {
+    return column_stride == 1 && (reinterpret_cast<uintptr_t>(data) | row_stride * sizeof(T)) % 16 == 0;
+  }
+};
+
+// Where byte `byte` of a row lies in a panel of 128-byte rows. The 16-byte chunks of each row are permuted so that a
+// column of eight touches every bank once. It is also the layout that TMA writes and wgmma reads.
+HEED_INLINE constexpr uint32_t swizzled(uint32_t row, uint32_t byte) { return row * 128 + (byte ^ row % 8 * 16); }
+
+// Rows × Columns elements of shared memory, as such panels side by side.
+template <class T, int Rows, int Columns>
+struct Tile {
+  static constexpr int kBytes = Rows * Columns * sizeof(T), kChunk = 16 / sizeof(T);
+
+  char* base;
+
+  HEED_DEVICE T* at(uint32_t row, uint32_t column) const {
+    const uint32_t byte = column * sizeof(T);
+    return reinterpret_cast<T*>(base + byte / 128 * Rows * 128 + swizzled(row, byte % 128));
+  }
+
+  // The whole block starts to fill the tile from the corner of m, with zeros beyond its edges. The values are there
+  // after cp_async_commit, cp_async_wait and a barrier.
+  template <int Threads>
+  HEED_DEVICE void load(const Matrix<T>& m) const {
+    const int rows = int(most(0, least(m.rows, Rows))), columns = int(most(0, least(m.columns, Columns)));
+    if (m.aligned() && rows > 0 && columns > 0) {
+      // A thread keeps to one column of chunks, and steps down by whole periods of the swizzle.
+      constexpr int kAcross = Columns / kChunk, kDown = Threads / kAcross;
+      static_assert(kDown % 8 == 0);
+      const int first = threadIdx.x / kAcross, column = threadIdx.x % kAcross * kChunk;
+      const int bytes = max(0, min(kChunk, columns - column)) * sizeof(T), own_rows = bytes > 0 ? rows - first : 0;
+      const uint32_t to = shared_address(at(first, column));
+      const T* from = m.data + first * m.row_stride + column;
+#pragma unroll 1
+      for (int i = 0; i < Rows; i += kDown, from += kDown * m.row_stride) {
+        cp_async(to + i * 128, i < own_rows ? from : m.data, i < own_rows ? bytes : 0);
+      }
+    } else {
+#pragma unroll 1
+      for (int i = threadIdx.x; i < Rows * Columns; i += Threads) {
+        const int row = i / Columns, column = i % Columns;
+        *at(row, column) = row < rows && column < columns ? m.data[row * m.row_stride + column * m.column_stride] : T{};
+      }
+    }
+  }
+
+  // Two neighbours in a row, from an even column.
+  HEED_DEVICE void set(int row, int column, float x, float y) const {
+    if constexpr (std::is_same_v<T, float>) {
+      at(row, column)[0] = x, at(row, column)[1] = y;
+    } else {
+      *reinterpret_cast<uint32_t*>(at(row, column)) = pack_bfloat16(x, y);
+    }
+  }
+
+  // The 16 × 16 bfloat16 from (mn, k) on, as the left operand of mma.
+  template <Major major>
+  HEED_DEVICE void fragment(uint32_t (&f)[4], int mn, int k) const {
+    const int lane = threadIdx.x % 32;
+    if constexpr (major == Major::K) {
+      ldmatrix<false>(f, shared_address(at(mn + lane % 16, k + lane / 16 * 8)));
+    } else {
+      ldmatrix<true>(f, shared_address(at(k + lane / 16 * 8 + lane % 8, mn + lane / 8 % 2 * 8)));
+    }
+  }
+
+  template <Major major>
+  HEED_DEVICE T element(int mn, int k) const {
+    return major == Major::K ? *at(mn, k) : *at(k, mn);
+  }
+};
+
+// Rows × Columns sums in a warp's registers, as the tensor cores lay them out: in each block of 16 × 8, a thread has
+// two neighbours in each of two rows, 8 apart. The four threads that share a row are neighbouring lanes.
+template <int Rows, int Columns>
+struct Sums {
+  float values[Rows / 16][Columns / 8][4] = {};
+
+  static HEED_DEVICE int row(int i) { return 8 * i + threadIdx.x % 32 / 4; }
+  static HEED_DEVICE int column(int j) { return 8 * j + threadIdx.x % 4 * 2; }
+
+  // Calls f(i, j, left, right) for the pair that this thread has at row(i) and column(j).
+  template <class F>
+  HEED_DEVICE void each_pair(F f) {
+#pragma unroll
+    for (int j = 0; j < Columns / 8; ++j) {
+#pragma unroll
+      for (int i = 0; i < Rows / 8; ++i) f(i, j, pair(i, j)[0], pair(i, j)[1]);
+    }
+  }
+  HEED_DEVICE float* pair(int i, int j) { return values[i / 2][j] + i % 2 * 2; }
+
+  // Adds the product of a from row m on and b from column n on, over the first `depth` values of k. It may run on to a
+  // multiple of 16, and may skip the columns from `columns` on.
+  template <Major MajorA, Major MajorB, class A, class B>
+  HEED_DEVICE void add_product(const A& a, int m, const B& b, int n, int depth, int columns = Columns) {
+    if constexpr (sizeof(*a.at(0, 0)) == 2) {
+#pragma unroll 1
+      for (int k = 0; k < depth; k += 16) {
+        uint32_t left[Rows / 16][4], right[4];
+#pragma unroll
+        for (int i = 0; i < Rows / 16; ++i) a.template fragment<MajorA>(left[i], m + 16 * i, k);
+#pragma unroll
+        for (int j = 0; j < Columns / 8; j += 2) {
+          if (8 * j >= columns) break;
+          b.template fragment<MajorB>(right, n + 8 * j, k);
+#pragma unroll
+          for (int i = 0; i < Rows / 16; ++i) {
+            mma(values[i][j], left[i], right[0], right[2]);
+            mma(values[i][j + 1], left[i], right[1], right[3]);
+          }
+        }
+      }
+    } else {
+#pragma unroll 1
+      for (int k = 0; k < depth; ++k) {
+        each_pair([&](int i, int j, float& x, float& y) {
+          const float left = a.template element<MajorA>(m + row(i), k);
+          x = fmaf(left, b.template element<MajorB>(n + column(j), k), x);
+          y = fmaf(left, b.template element<MajorB>(n + column(j) + 1, k), y);
+        });
+      }
+    }
+  }
+};
+
+// Writes x and, if `both`, y to neighbouring elements of a floating view.
+HEED_DEVICE void put_pair(const View& view, Index at, float x, float y, bool both) {
+  BFloat16* const half = view.at<BFloat16>() + at;
+  if (both && view.dtype == DType::BFloat16 && reinterpret_cast<uintptr_t>(half) % 4 == 0) {
+    *reinterpret_cast<uint32_t*>(half) = pack_bfloat16(x, y);
+  } else {
+    put(view, at, x);
+    if (both) put(view, at + 1, y);
+  }
+}
+
+}  // namespace heed::cuda

@@ -1,0 +1,27 @@
+import { stack } from "../ops/index.js";
+import { scope } from "../tensor/scope.js";
+import type { Tensor } from "../tensor/tensor.js";
+
+/** Often enough for a progress bar, and seldom enough that a GPU's queue of work is hardly ever drained. */
+const MILLISECONDS_BETWEEN_READS = 250;
+
+/** Holds the losses of recent steps where they were computed, and reads them together, so that no step has to wait. */
+export class PendingLosses {
+  #pending: { loss: Tensor; use: (loss: number) => void }[] = [];
+  #readAt = performance.now();
+
+  /** Takes `loss` over. `use` gets its value later, in the order of these calls. */
+  add(loss: Tensor, use: (loss: number) => void): void {
+    this.#pending.push({ loss, use });
+    if (performance.now() - this.#readAt >= MILLISECONDS_BETWEEN_READS) this.read();
+  }
+
+  /** Waits for the losses so far. */
+  read(): void {
+    const pending = this.#pending.splice(0);
+    const values = pending.length > 0 ? scope(() => stack(pending.map(({ loss }) => loss)).data()) : [];
+    for (const { loss } of pending) loss.dispose();
+    for (const [i, { use }] of pending.entries()) use(values[i]);
+    this.#readAt = performance.now();
+  }
+}
