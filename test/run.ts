@@ -1,24 +1,40 @@
 // `npm test [-- pattern …]`: runs each test file in a process of its own, and ends with "N passed, N failed".
-// A file named *.simd.test.ts runs once under each instruction set that this machine has.
+// A file named *.simd.test.ts runs once under each instruction set that this machine has, and one named
+// *.cuda.test.ts only if it has a GPU. With --simulator, those run on each simulated card instead, beside *.simulator.test.ts.
 import { spawn } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join, relative } from "node:path";
-import { stripVTControlCharacters } from "node:util";
+import { parseArgs, stripVTControlCharacters } from "node:util";
+import { gpuProblem } from "../src/native/devices.js";
 import { info } from "../src/native/runtime.js";
 
-const patterns = process.argv.slice(2);
+const { values, positionals: patterns } = parseArgs({
+  options: { simulator: { type: "boolean" } },
+  allowPositionals: true,
+});
 const files = readdirSync(import.meta.dirname, { recursive: true, encoding: "utf8" })
   .filter((name) => name.endsWith(".test.ts") && (patterns.length === 0 || patterns.some((p) => name.includes(p))))
   .map((name) => join(import.meta.dirname, name))
   .sort();
 const sets = process.env.HEED_SIMD ? [process.env.HEED_SIMD] : info().availableSimd;
-const jobs = files.flatMap((file) =>
-  (file.endsWith(".simd.test.ts") ? sets : [sets[0]]).map((simd) => ({ file, simd })),
-);
+const simulated = (card) => ({
+  HEED_SIMULATE: card,
+  HEED_ADDON: join(import.meta.dirname, "../build/simulator/heed.node"),
+});
 
-function run({ file, simd }) {
-  const child = spawn(process.execPath, ["--import", "tsx", file], { env: { ...process.env, HEED_SIMD: simd } });
+/** The environment of each run of a file. */
+function runsOf(file) {
+  const kind = /\.(\w+)\.test\.ts$/.exec(file)?.[1];
+  if (values.simulator) return { cuda: ["sm_80", "sm_90a"], simulator: ["sm_90a"] }[kind]?.map(simulated) ?? [];
+  if (kind === "simulator" || (kind === "cuda" && gpuProblem())) return [];
+  return (kind === "simd" ? sets : [sets[0]]).map((simd) => ({ HEED_SIMD: simd }));
+}
+
+const jobs = files.flatMap((file) => runsOf(file).map((env) => ({ file, env })));
+
+function run({ file, env }) {
+  const child = spawn(process.execPath, ["--import", "tsx", file], { env: { ...process.env, ...env } });
   let output = "";
   for (const stream of [child.stdout, child.stderr]) stream.setEncoding("utf8").on("data", (text) => (output += text));
   child.stdin.end();
@@ -40,7 +56,9 @@ async function work() {
     totals.passed += passed;
     totals.failed += failed;
     const seconds = ((performance.now() - started) / 1000).toFixed(1);
-    console.log(`${failed ? "FAIL" : "ok  "} ${relative(".", job.file)} (${job.simd}): ${passed} in ${seconds} s`);
+    console.log(
+      `${failed ? "FAIL" : "ok  "} ${relative(".", job.file)} (${Object.values(job.env)[0]}): ${passed} in ${seconds} s`,
+    );
     if (failed) console.log(output);
   }
 }

@@ -1,0 +1,84 @@
+// What only a simulated machine can show: its trace of waits and instructions, and machines that cannot run CUDA.
+import { readFileSync, truncateSync } from "node:fs";
+import { test } from "uvu";
+import * as assert from "uvu/assert";
+import { autocast, linear, ones, randn, scope, synchronize } from "../../src/index.js";
+import { Adam } from "../../src/optim/index.js";
+import { trainStep } from "../../src/translate/index.js";
+import { assertClose, assertThrows, runScript } from "../helpers.js";
+import { writeScratch } from "../text/helpers.js";
+import { BATCH, smallModel } from "./helpers.js";
+
+const trace = writeScratch("trace", "");
+process.env.HEED_SIMULATE_TRACE = trace;
+
+/** The kinds of event that the simulator saw while `fn` ran. */
+function eventsOf(fn) {
+  synchronize();
+  truncateSync(trace);
+  fn();
+  return [...new Set(readFileSync(trace, "utf8").split("\n").filter(Boolean))].sort();
+}
+
+test("a training step never waits for the GPU, and reading its loss does", () => {
+  const model = smallModel("cuda");
+  const adam = new Adam(model.parameters());
+  const step = () => autocast("bfloat16", () => trainStep(model, adam, BATCH));
+  assert.equal(
+    eventsOf(() => [step(), step()]),
+    [],
+  );
+  assert.equal(
+    eventsOf(() => step().item()),
+    ["mma", "wait", "wgmma"],
+  );
+});
+
+test("Hopper's kernel takes y, dx and dw, and leaves odd shapes to sm_80's and float32 to neither", () => {
+  const instructions = (dtype, rows, width) =>
+    eventsOf(() =>
+      scope(() => {
+        const [x, weight] = [rows, 64].map((size) => randn([size, width], { device: "cuda", requiresGrad: true }));
+        const y = autocast(dtype, () => linear(x.to(dtype), weight));
+        y.backward(y.detach());
+        synchronize();
+      }),
+    );
+  assert.equal(instructions("bfloat16", 64, 64), ["wait", "wgmma"]);
+  assert.equal(instructions("bfloat16", 64, 65), ["mma", "wait"]);
+  assert.equal(instructions("float32", 64, 64), ["wait"]);
+});
+
+test("a weight gradient's long sum is split between blocks, and added to what was there", () => {
+  const [x, weight] = [1000, 64].map((size) => ones([size, 64], { device: "cuda" }));
+  weight.requiresGrad = true;
+  for (const _pass of [1, 2]) autocast("bfloat16", () => linear(x, weight).mul(1).sum()).backward();
+  assertClose(weight.grad, Array(64 * 64).fill(2000), { atol: 0, rtol: 0 });
+});
+
+test("two GPUs work side by side, and do not mix", () => {
+  const [first, second] = ["cuda:0", "cuda:1"].map((device) => ones([2], { device }));
+  assertClose(second.add(1).to("cuda").add(first), [3, 3]);
+  assertThrows(() => first.add(second), /devices cuda and cuda:1 differ/);
+});
+
+for (const [machine, advice] of Object.entries({
+  no_gpu: /sees no GPU\. Check nvidia-smi/,
+  no_driver: /no NVIDIA driver was found\. Install one/,
+  old_driver: /driver is too old for CUDA 13\. Upgrade it/,
+  sm_75: /is sm_75, which is too old\. Use a card of sm_80 or newer/,
+})) {
+  test(`with ${machine}, asking for cuda says so and what to do, and the CPU still works`, () => {
+    const script = `console.log(heed.ones([2]).sum().item()); heed.ones([2]).to("cuda");`;
+    const { stdout, stderr } = runScript(script, { HEED_SIMULATE: machine });
+    assert.is(stdout, "2\n");
+    assert.match(stderr, advice);
+  });
+}
+
+test("a process that ends with live tensors and queued work exits cleanly", () => {
+  const { status, stderr } = runScript(`globalThis.x = heed.ones([2], { device: "cuda" }).exp();`);
+  assert.equal([status, stderr], [0, ""]);
+});
+
+test.run();

@@ -1,0 +1,245 @@
+// The host's side of the simulated GPU. Nothing that is queued on a stream happens until the host waits for it.
+//
+// HEED_SIMULATE names the machine: two cards of sm_75, sm_80 (the default, with the smaller shared memory of sm_86) or
+// sm_90a, or else no_gpu, no_driver or old_driver.
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <set>
+
+struct SimulatedStream {
+  int device;
+  std::deque<std::function<void()>> queue;
+  size_t done = 0;
+};
+
+struct SimulatedEvent {
+  cudaStream_t stream = nullptr;
+  size_t position = 0;
+};
+
+namespace simulator {
+namespace {
+
+constexpr int kCards = 2, kProcessors = 3;
+constexpr size_t kMemoryBytes = size_t(2) << 30, kGuardBytes = 1024;
+
+// Never destroyed, because the addon may free its memory after static objects have gone.
+struct Runtime {
+  std::map<const char*, size_t> allocations, pinned;
+  std::map<const void*, int> shared_limits;
+  size_t used = 0;
+  int device = 0;
+  std::string failure;  // sticky, as on a real GPU
+  std::string refusal;
+}& runtime = *new Runtime;
+
+bool simulating(const char* name) {
+  const char* const value = std::getenv("HEED_SIMULATE");
+  return value && std::strcmp(value, name) == 0;
+}
+
+bool holds(const std::map<const char*, size_t>& blocks, const void* address, size_t bytes) {
+  const char* const p = static_cast<const char*>(address);
+  auto after = blocks.upper_bound(p);
+  return after != blocks.begin() && (--after, p + bytes <= after->first + after->second);
+}
+
+cudaError_t refuse(const char* why) {
+  runtime.refusal = why;
+  return cudaErrorInvalidConfiguration;
+}
+
+void check_guards(const char* block, size_t bytes) {
+  if (is_poisoned(block - kGuardBytes, kGuardBytes) && is_poisoned(block + bytes, kGuardBytes)) return;
+  if (runtime.failure.empty())
+    runtime.failure = "a write out of bounds, beside a block of " + std::to_string(bytes) + " bytes";
+}
+
+cudaError_t run_until(cudaStream_t stream, size_t position) {
+  if (stream->done < position) trace("wait");
+  for (; stream->done < position; ++stream->done, stream->queue.pop_front()) {
+    if (runtime.failure.empty()) stream->queue.front()();
+  }
+  for (const auto& [block, bytes] : runtime.allocations) check_guards(block, bytes);
+  return runtime.failure.empty() ? cudaSuccess : cudaErrorLaunchFailure;
+}
+
+cudaError_t queue(cudaStream_t stream, std::function<void()> work) {
+  if (!runtime.failure.empty()) return cudaErrorLaunchFailure;
+  if (stream->device != runtime.device) return refuse("the stream belongs to another device than the current one");
+  stream->queue.push_back(std::move(work));
+  return cudaSuccess;
+}
+
+void free_block(void* data) {
+  const auto found = runtime.allocations.find(static_cast<char*>(data));
+  check_guards(found->first, found->second);
+  poison(data, found->second);
+  runtime.allocations.erase(found);
+  std::free(static_cast<char*>(data) - kGuardBytes);
+}
+
+}  // namespace
+
+int architecture() {
+  static const int number = simulating("sm_90a") ? 90 : simulating("sm_75") ? 75 : 80;
+  return number;
+}
+
+void trace(const char* event) {
+  static const char* const path = std::getenv("HEED_SIMULATE_TRACE");
+  static FILE* const file = path ? std::fopen(path, "a") : nullptr;
+  if (file) std::fprintf(file, "%s\n", event), std::fflush(file);
+}
+
+void expect_global(const void* address, size_t bytes, size_t alignment) {
+  expect(holds(runtime.allocations, address, bytes), "out of bounds in global memory");
+  expect(reinterpret_cast<uintptr_t>(address) % alignment == 0, "a misaligned address in global memory");
+}
+
+cudaError_t allow_shared_memory(const void* kernel, int bytes) {
+  if (bytes > (architecture() == 90 ? 227 : 99) << 10) return refuse("more shared memory than the card has");
+  runtime.shared_limits[kernel] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t enqueue(const cudaLaunchConfig_t& config, const void* kernel, size_t parameter_bytes,
+                    std::function<void()> thread) {
+  const dim3 grid = config.gridDim, block = config.blockDim;
+  const size_t threads = size_t(block.x) * block.y * block.z, shared = config.dynamicSmemBytes;
+  if (threads == 0 || threads > 1024 || block.z > 64) return refuse("a block beyond the hardware's limits");
+  if (!grid.x || !grid.y || !grid.z || grid.x > INT32_MAX || grid.y > 65535 || grid.z > 65535) {
+    return refuse("a grid beyond the hardware's limits");
+  }
+  if (shared > size_t(max(48 << 10, runtime.shared_limits[kernel])))
+    return refuse("more shared memory than was asked for");
+  if (parameter_bytes > 4096) return refuse("more than 4 KiB of parameters");
+  return queue(config.stream, [=] { runtime.failure = run_grid(grid, block, shared, thread); });
+}
+
+}  // namespace simulator
+
+using namespace simulator;
+
+cudaError_t cudaGetLastError() { return runtime.failure.empty() ? cudaSuccess : cudaErrorLaunchFailure; }
+
+const char* cudaGetErrorString(cudaError_t status) {
+  return status == cudaErrorLaunchFailure          ? runtime.failure.c_str()
+         : status == cudaErrorInvalidConfiguration ? runtime.refusal.c_str()
+                                                   : "a simulated error";
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = simulating("no_driver") ? 0 : simulating("old_driver") ? 11040 : CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  if (simulating("no_driver") || simulating("old_driver")) return cudaErrorInsufficientDriver;
+  *count = simulating("no_gpu") ? 0 : kCards;
+  return *count ? cudaSuccess : cudaErrorNoDevice;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int ordinal) {
+  *card = {"Simulated GPU", kMemoryBytes, architecture() / 10, architecture() % 10, kProcessors};
+  return ordinal >= 0 && ordinal < kCards ? cudaSuccess : cudaErrorInvalidDevice;
+}
+
+cudaError_t cudaSetDevice(int ordinal) {
+  if (ordinal < 0 || ordinal >= kCards) return cudaErrorInvalidDevice;
+  runtime.device = ordinal;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** entry, unsigned, unsigned long long) {
+  *entry = std::strcmp(name, "cuTensorMapEncodeTiled") == 0 ? reinterpret_cast<void*>(cuTensorMapEncodeTiled) : nullptr;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** data, size_t bytes) {
+  void* guarded = nullptr;
+  if (bytes > kMemoryBytes - runtime.used || posix_memalign(&guarded, 256, bytes + 2 * kGuardBytes)) {
+    return cudaErrorMemoryAllocation;
+  }
+  poison(guarded, bytes + 2 * kGuardBytes);
+  *data = static_cast<char*>(guarded) + kGuardBytes;
+  runtime.used += runtime.allocations[static_cast<char*>(*data)] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFree(void* data) {
+  runtime.used -= runtime.allocations.at(static_cast<char*>(data));
+  free_block(data);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocAsync(void** data, size_t bytes, cudaStream_t) { return cudaMalloc(data, bytes); }
+
+cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
+  runtime.used -= runtime.allocations.at(static_cast<char*>(data));
+  return queue(stream, [=] { free_block(data); });
+}
+
+cudaError_t cudaMallocHost(void** data, size_t bytes) {
+  *data = std::malloc(bytes);
+  runtime.pinned[static_cast<char*>(*data)] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void* data) {
+  runtime.pinned.erase(static_cast<char*>(data));
+  std::free(data);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  const bool up = kind == cudaMemcpyHostToDevice;
+  if (!holds(runtime.allocations, up ? to : from, bytes)) return refuse("a copy is out of bounds on the device");
+  if (!holds(runtime.pinned, up ? from : to, bytes))
+    return refuse("a copy's host memory is not pinned, so it would wait");
+  return queue(stream, [=] { std::memcpy(to, from, bytes); });
+}
+
+cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t stream) {
+  if (!holds(runtime.allocations, to, bytes)) return refuse("a fill is out of bounds");
+  return queue(stream, [=] { std::memset(to, byte, bytes); });
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  *stream = new SimulatedStream{runtime.device, {}};
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return run_until(stream, stream->done + stream->queue.size());
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const cudaError_t status = cudaStreamSynchronize(stream);
+  delete stream;
+  return status;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  *event = new SimulatedEvent;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  *event = {stream, stream->done + stream->queue.size()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return event->stream ? run_until(event->stream, event->position) : cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
