@@ -45,6 +45,7 @@ void blocked(const Task<T>& t) {
   const Scratch<T> packed_b(block * width), packed_a(kRows * a_stride), bias(width);
   if (t.bias) pack(bias.get(), 0, {const_cast<T*>(t.bias), 0, 1}, 1, t.columns);
 
+  const bool far = t.rows * t.depth * Index(sizeof(T)) > l2_bytes();  // otherwise a is likely to be in cache
   for (Index k = 0; k == 0 || k < t.depth; k += block) {
     const Index depth = least(block, t.depth - k);
     pack_panels(packed_b.get(), t.b.from(k), depth, t.columns);
@@ -56,8 +57,12 @@ void blocked(const Task<T>& t) {
         pack(packed_a.get(), a_stride, a, rows, depth);
         a = {packed_a, a_stride, 1};
       }
-      multiply<T>(
-          {t.c.from(i), a, b, rows, t.columns, depth, t.accumulate || k > 0, t.bias && k == 0 ? bias.get() : nullptr});
+      // The next rows of a, or after the last, the first ones of the next block.
+      const bool last = i + rows == t.rows;
+      const Index next_i = last ? 0 : i + rows, next_k = last ? k + depth : k;
+      Lookahead ahead(t.a.from(next_i, next_k), least(kRows, t.rows - next_i), least(block, t.depth - next_k));
+      const T* const start = t.bias && k == 0 ? bias.get() : nullptr;
+      multiply<T>({t.c.from(i), a, b, rows, t.columns, depth, t.accumulate || k > 0, start, far ? &ahead : nullptr});
       if (k + depth == t.depth) t.activate(i, i + rows);
     }
   }

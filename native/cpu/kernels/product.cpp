@@ -63,9 +63,10 @@ HEED_INLINE void last_tile(const Product<T>& p, Index row, Index column, Index c
 }
 
 template <class T, int Rows>
-void strip(const Product<T>& p, Index row) {
+void strip(const Product<T>& p, Index row, Index fetch) {
   Index column = 0;
   for (; column + kTileColumns<T> <= p.columns; column += kTileColumns<T>) {
+    if (fetch) p.ahead->fetch(fetch);
     tile<T, Rows, kTileVectors>(p, row, column, kTileColumns<T>);
   }
   if (column < p.columns) last_tile<T, Rows>(p, row, column, p.columns - column);
@@ -90,13 +91,15 @@ HEED_INLINE void transpose_square(T* to, Index stride, const T* from, Index from
 
 template <class T>
 void multiply(const Product<T>& p) {
-  static constexpr void (*kStrips[kTileRows])(const Product<T>&, Index) = {strip<T, 1>, strip<T, 2>, strip<T, 3>,
-                                                                           strip<T, 4>, strip<T, 5>, strip<T, 6>};
+  static constexpr void (*kStrips[kTileRows])(const Product<T>&, Index, Index) = {
+      strip<T, 1>, strip<T, 2>, strip<T, 3>, strip<T, 4>, strip<T, 5>, strip<T, 6>};
+  const Index fetch =
+      p.ahead ? ceil_div(p.ahead->lines(), most(1, p.rows / kTileRows * (p.columns / kTileColumns<T>))) : 0;
   for (Index row = 0, rows; row < p.rows; row += rows) {
     // Fewer than four rows cannot hide the FMA's latency, so the last two strips share what is left.
     const Index left = p.rows - row;
     rows = left <= kTileRows ? left : left < kTileRows + 4 ? (left + 1) / 2 : kTileRows;
-    kStrips[rows - 1](p, row);
+    kStrips[rows - 1](p, row, fetch);
   }
 }
 
