@@ -59,6 +59,8 @@ function(add_addon name gpu_library)
   add_library(${name} SHARED)
   target_link_libraries(${name} PRIVATE core host ${instruction_sets} ${gpu_library} ${CMAKE_JS_LIB} Threads::Threads)
   set_target_properties(${name} PROPERTIES OUTPUT_NAME heed PREFIX "" SUFFIX ".node" CUDA_RUNTIME_LIBRARY Static)
+  # Node unloads an addon with the last worker that used it, which the CUDA runtime inside it would not survive.
+  target_link_options(${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)
 endfunction()
 
 add_addon(heed gpu)

@@ -9,13 +9,11 @@ import { fileURLToPath } from "node:url";
 const runs = (command, ...args) => spawnSync(command, args).status === 0;
 const { HEED_BUILDER, HEED_CUDA, CUDACXX = "nvcc" } = process.env;
 const builder = HEED_BUILDER || (runs("cmake", "--version") ? "cmake-js" : "node-gyp");
-const cuda = HEED_CUDA
-  ? HEED_CUDA !== "0"
-  : builder === "cmake-js" && runs(CUDACXX, "--version") && runs("nvidia-smi", "-L");
+const hasGpu = () => builder === "cmake-js" && runs(CUDACXX, "--version") && runs("nvidia-smi", "-L");
 const jobs = String(availableParallelism());
 const options = { cwd: fileURLToPath(new URL("..", import.meta.url)), stdio: ["ignore", 2, 2] };
 
-function build() {
+function build(cuda) {
   if (cuda && (builder !== "cmake-js" || !runs(CUDACXX, "--version"))) {
     return { error: new Error("HEED_CUDA asks for CUDA, which needs both cmake and nvcc on the path") };
   }
@@ -32,7 +30,12 @@ function build() {
   throw new Error(`HEED_BUILDER is "${builder}", but must be cmake-js or node-gyp`);
 }
 
-const { status, error } = build();
+const cuda = HEED_CUDA ? HEED_CUDA !== "0" : hasGpu();
+let { status, error } = build(cuda);
+if (status !== 0 && cuda && !HEED_CUDA) {
+  console.error("heed: the CUDA kernels did not build (they need CUDA 12.5 or newer). Building for the CPU alone.");
+  ({ status, error } = build(false));
+}
 if (status !== 0) {
   console.error(`heed: ${builder} could not build the addon${error ? ` (${error.message})` : ""}.`);
   console.error("It needs make and a C++17 compiler (GCC 11 or Clang 14, or newer), and either CMake or Python 3.");

@@ -28,10 +28,9 @@ Block MemoryPool::reuse(size_t bytes) {
 Block MemoryPool::allocate(size_t bytes) {
   Block block = reuse(bytes);
   if (block.data) return block;
-  // Sizes that a program has outgrown must not pile up: the cache stays within the most that was ever in use.
   constexpr size_t kSlack = 64 << 20;
-  trim(most_lent_ + kSlack);
-  block.bytes = caching_ ? size_of_class(class_of(bytes)) : std::max<size_t>(bytes, 1);
+  if (caching_ == Caching::Bounded) trim(most_lent_ + kSlack);
+  block.bytes = caching_ != Caching::None ? size_of_class(class_of(bytes)) : std::max<size_t>(bytes, 1);
   block.data = reserve_(block.bytes);
   if (!block.data) {
     trim(0);
@@ -44,7 +43,7 @@ Block MemoryPool::allocate(size_t bytes) {
 
 void MemoryPool::release(Block block) {
   lent_ -= block.bytes;
-  if (!caching_) return give_back_(block);
+  if (caching_ == Caching::None) return give_back_(block);
   free_[class_of(block.bytes)].push_back(block.data);
   cached_ += block.bytes;
 }

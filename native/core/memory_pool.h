@@ -18,8 +18,13 @@ class MemoryPool {
   using Reserve = std::function<void*(size_t bytes)>;  // null on failure
   using Return = std::function<void(Block block)>;
 
-  // Without `caching`, every block has its exact size and goes straight back.
-  MemoryPool(Reserve reserve, Return give_back, bool caching = true)
+  enum class Caching {
+    Bounded,  // sizes that a program has outgrown do not pile up: the cache stays within the most that was ever in use
+    Unbounded,  // for a GPU, where giving a block back means waiting: only when memory has run out
+    None,       // every block has its exact size and goes straight back, so that a checker sees its bounds
+  };
+
+  MemoryPool(Reserve reserve, Return give_back, Caching caching = Caching::Bounded)
       : reserve_(reserve), give_back_(give_back), caching_(caching) {}
   MemoryPool(const MemoryPool&) = delete;
   ~MemoryPool() { trim(0); }
@@ -29,6 +34,8 @@ class MemoryPool {
   // The same, but grows the pool if it must. Throws std::bad_alloc.
   Block allocate(size_t bytes);
   void release(Block block);
+  // Gives cached blocks back to the system, largest first, until at most `keep` bytes are left.
+  void trim(size_t keep);
   size_t cached_bytes() const { return cached_; }
 
  private:
@@ -37,12 +44,9 @@ class MemoryPool {
   static constexpr size_t size_of_class(int c) { return size_t(4 + c % 4) << (4 + c / 4); }
   static int class_of(size_t bytes);
 
-  // Gives cached blocks back to the system, largest first, until at most `keep` bytes are left.
-  void trim(size_t keep);
-
   Reserve reserve_;
   Return give_back_;
-  bool caching_;
+  Caching caching_;
   std::vector<void*> free_[kClasses];
   size_t cached_ = 0, lent_ = 0, most_lent_ = 0;
 };

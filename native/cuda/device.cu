@@ -132,7 +132,7 @@ class Cuda final : public Device {
   Owned<void*> seen_ = own([](void** p) { return cudaMallocHost(p, sizeof(FaultRecord)); }, cudaFreeHost);
   Staging staging_;
   MemoryPool memory_{[this](size_t bytes) { return reserve(bytes); }, [this](Block block) { give_back(block); },
-                     caching_};
+                     caching_ ? MemoryPool::Caching::Unbounded : MemoryPool::Caching::None};
   const Gpu gpu_;
 };
 

@@ -33,15 +33,21 @@ struct Gpu {
   void launch(void (*kernel)(Parameters...), Index blocks, dim3 threads, int shared_bytes,
               const Arguments&... arguments) const {
     if (blocks == 0) return;
-    if (shared_bytes > 48 << 10) {
-      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
-    }
     cudaLaunchConfig_t config{};
     config.gridDim = unsigned(least(blocks, 64 * processors));
     config.blockDim = threads;
     config.dynamicSmemBytes = shared_bytes;
     config.stream = stream;
-    check(cudaLaunchKernelEx(&config, kernel, arguments...));
+    const auto attempt = [&] {
+      constexpr auto kLimit = cudaFuncAttributeMaxDynamicSharedMemorySize;
+      const cudaError_t status =
+          shared_bytes > 48 << 10 ? cudaFuncSetAttribute(kernel, kLimit, shared_bytes) : cudaSuccess;
+      return status == cudaSuccess ? cudaLaunchKernelEx(&config, kernel, arguments...) : status;
+    };
+    cudaError_t status = attempt();
+    // A kernel is loaded at its first use, into memory that the cache may be sitting on.
+    if (status == cudaErrorMemoryAllocation) cudaGetLastError(), memory.trim(0), status = attempt();
+    check(status);
   }
 
   // For a kernel that gives each of `count` items to one thread.

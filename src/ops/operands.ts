@@ -2,13 +2,13 @@
 import { checkValue, type DType, isFloating } from "../tensor/dtype.js";
 import { empty, mapInto, type Operand } from "../tensor/kernels.js";
 import { broadcastShapes } from "../tensor/layout.js";
-import { commonType } from "../tensor/precision.js";
+import { commonType, sumType } from "../tensor/precision.js";
 import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
 
 /** Which types an op takes. */
 export type Domain = "floating" | "numeric" | "bool" | "any";
 
-/** Checks two operands, of which at least one is a tensor, and returns that one, or under autocast the narrower. */
+/** Checks two operands, of which at least one is a tensor, and returns that one, or under autocast the one whose type wins. */
 export function checkOperands(op: string, a: Operand, b: Operand, domain: Domain): Tensor {
   const [x, other] = typeof a === "number" ? [b, a] : [a, b];
   checkTensor(op, x);
@@ -20,7 +20,9 @@ export function checkOperands(op: string, a: Operand, b: Operand, domain: Domain
     return x;
   }
   checkAlike(op, x, other);
-  return commonType(dtype, other.dtype) === dtype ? x : other;
+  // Two scalars, such as a loss and a penalty, are no activations.
+  const common = commonType(dtype, other.dtype);
+  return (x.shape.length + other.shape.length > 0 ? common : sumType(common)) === dtype ? x : other;
 }
 
 /** Checks two operands, and makes room for their result, which has their type unless `dtype` is given. */

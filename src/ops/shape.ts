@@ -13,6 +13,7 @@ import {
   show,
   sizeOf,
 } from "../tensor/layout.js";
+import { commonType } from "../tensor/precision.js";
 import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { transfer } from "../tensor/transfer.js";
 import { composite } from "./fused.js";
@@ -150,7 +151,7 @@ export const concat: (xs: readonly Tensor[], axis?: number) => Tensor = defineOp
       throw new RangeError(`concat: ${show(shape)} and ${show(x.shape)} may differ only in axis ${axis}`);
     });
     const total = sizes.reduce((a, b) => a + b);
-    const value = kernels.empty(shape.with(axis, total), xs[0]);
+    const value = kernels.empty(shape.with(axis, total), xs[0], xs.map((x) => x.dtype).reduce(commonType));
     for (const [i, part] of split(value, sizes, axis).entries()) kernels.mapInto(part, "copy", xs[i]);
     return { value, backward: (dy) => split(dy, sizes, axis) };
   },

@@ -1,4 +1,4 @@
-import { noGrad } from "../autograd/mode.js";
+import { autocast, noGrad } from "../autograd/mode.js";
 import "../ops/index.js";
 import { tensor } from "../tensor/create.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
@@ -107,7 +107,7 @@ export abstract class Optimizer {
       const gradient = slot.parameter.grad;
       if (!gradient) continue;
       slot.steps++;
-      noGrad(() => scope(() => this.update(slot, gradient, rates[i])));
+      autocast("float32", () => noGrad(() => scope(() => this.update(slot, gradient, rates[i]))));
     }
   }
 

@@ -1,6 +1,6 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { attention, autocast, embedding, full, linear, ones, randn, scope } from "../../src/index.js";
+import { attention, autocast, concat, embedding, full, linear, ones, randn, scope } from "../../src/index.js";
 import { LayerNorm, Linear, parameter } from "../../src/nn/index.js";
 import { Adam, SGD } from "../../src/optim/index.js";
 import { assertClose, assertThrows, ints, leakedBy } from "../helpers.js";
@@ -57,6 +57,15 @@ test("a step between forward and backward is caught, as in float32", () => {
   const stale = loss();
   new Adam(layer.parameters()).step();
   assertThrows(() => stale.backward(), /changed in place/);
+});
+
+test("bfloat16 wins over float32 in either order, except between two scalars", () => {
+  const pair = (shape) => [ones(shape), ones(shape, { dtype: "bfloat16" })];
+  for (const order of [(list) => list, (list) => list.reverse()]) {
+    const [[a, b], [loss, penalty]] = [order(pair([2])), order(pair([]))];
+    const types = mixed(() => [a.add(b), concat([a, b]), loss.add(penalty)].map((x) => x.dtype));
+    assert.equal(types, ["bfloat16", "bfloat16", "float32"]);
+  }
 });
 
 test("outside autocast, types still do not mix", () => {

@@ -2,8 +2,9 @@
 import { readFileSync, truncateSync } from "node:fs";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { autocast, linear, ones, randn, scope, synchronize } from "../../src/index.js";
+import { autocast, linear, memory, ones, randn, scope, synchronize } from "../../src/index.js";
 import { Adam } from "../../src/optim/index.js";
+import { empty } from "../../src/tensor/kernels.js";
 import { trainStep } from "../../src/translate/index.js";
 import { assertClose, assertThrows, runScript } from "../helpers.js";
 import { writeScratch } from "../text/helpers.js";
@@ -34,12 +35,27 @@ test("a training step never waits for the GPU, and reading its loss does", () =>
   );
 });
 
+test("sizes that keep changing cause no wait either, and the cache is given back when memory runs out", () => {
+  const like = { device: "cuda", dtype: "bool" };
+  const queued = ones([1], { device: "cuda" });
+  const churn = () => {
+    for (let mebibytes = 8; mebibytes < 128; mebibytes *= 1.3)
+      scope(() => void [queued.exp(), empty([Math.round(mebibytes) << 20], like)]);
+  };
+  assert.equal(eventsOf(churn), []);
+  const cached = memory("cuda").cachedBytes;
+  assert.ok(cached > 400 << 20);
+  using _nearlyAll = empty([1792 << 20], like);
+  assert.ok(memory("cuda").cachedBytes < cached / 10);
+});
+
 test("Hopper's kernel takes y, dx and dw, and leaves odd shapes to sm_80's and float32 to neither", () => {
   const instructions = (dtype, rows, width) =>
     eventsOf(() =>
       scope(() => {
         const [x, weight] = [rows, 64].map((size) => randn([size, width], { device: "cuda", requiresGrad: true }));
-        const y = autocast(dtype, () => linear(x.to(dtype), weight));
+        const h = x.to(dtype);
+        const y = autocast(dtype, () => linear(h, weight).add(linear(h, weight))); // the second dx is added to the first
         y.backward(y.detach());
         synchronize();
       }),

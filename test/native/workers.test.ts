@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { Worker } from "node:worker_threads";
 import { test } from "uvu";
@@ -33,6 +34,17 @@ test("several workers compute at once, and may end or be terminated with live te
   assert.is(x.matmul(x).mean().item(), 128);
   await endless.terminate();
   assert.is(x.matmul(x).mean().item(), 128);
+});
+
+test("a process whose only user of heed is a worker exits cleanly after it", () => {
+  const inside = `import("tsx/esm/api").then(async ({ register }) => {
+    register();
+    const heed = await import("${new URL("../../src/index.ts", import.meta.url)}");
+    console.log(heed.ones([256, 256]).matmul(heed.ones([256, 256])).max().item());
+  });`;
+  const main = `new (require("node:worker_threads").Worker)(${JSON.stringify(inside)}, { eval: true });`;
+  const { status, stdout } = spawnSync(process.execPath, ["--eval", main], { encoding: "utf8" });
+  assert.equal([status, stdout], [0, "256\n"]);
 });
 
 test.run();

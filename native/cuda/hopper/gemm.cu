@@ -156,6 +156,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     }
     if (leads) tma_store_wait_read<0>();  // shared memory must outlive the stores that read it
   }
+#else
+  __trap();  // only a driver forced to compile the sm_80 code for a Hopper card gets here
 #endif
 }
 
@@ -186,6 +188,11 @@ bool try_product(const Gpu& gpu, const Gemm& k) {
   return true;
 }
 
+bool try_bfloat16_product(const Gpu& gpu, const Gemm& k) {
+  return try_product<Major::K, Major::K, BFloat16>(gpu, k) || try_product<Major::K, Major::MN, BFloat16>(gpu, k) ||
+         try_product<Major::MN, Major::MN, BFloat16>(gpu, k);
+}
+
 }  // namespace
 
 bool try_hopper_gemm(const Gpu& gpu, const Gemm& k) {
@@ -195,9 +202,13 @@ bool try_hopper_gemm(const Gpu& gpu, const Gemm& k) {
   if (k.c.dtype == DType::Float32) {
     return !k.bias && k.activation != Function::relu && try_product<Major::MN, Major::MN, float>(gpu, k);
   }
-  return !k.accumulate &&
-         (try_product<Major::K, Major::K, BFloat16>(gpu, k) || try_product<Major::K, Major::MN, BFloat16>(gpu, k) ||
-          try_product<Major::MN, Major::MN, BFloat16>(gpu, k));
+  if (!k.accumulate) return try_bfloat16_product(gpu, k);
+  // The kernel adds only float32, so the product goes through memory of its own.
+  if (axis > 0 || k.activation != Function::copy) return false;
+  const Temporary product(gpu, DType::BFloat16, {k.c.shape[0], k.c.shape[1]});
+  if (!try_bfloat16_product(gpu, {product, k.a, k.b, k.bias, Function::copy, false})) return false;
+  run(gpu, Map{Function::add, k.c, {k.c, product, {}}, {}});
+  return true;
 }
 
 }  // namespace heed::cuda

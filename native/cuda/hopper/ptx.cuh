@@ -5,7 +5,7 @@
 
 #include "cuda/ptx.cuh"
 
-// Kernels that use these are compiled empty for other architectures, and never launched there.
+// Kernels that use these are left out for other architectures, and never launched there.
 #if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
 #define HEED_HOPPER 0
 #else
