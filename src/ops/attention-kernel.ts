@@ -16,9 +16,14 @@ export interface KernelSettings {
   packing?: { queryOffsets: Tensor; keyOffsets: Tensor; maxQueryLength: number; maxKeyLength: number };
 }
 
-/** Uninitialised [batch, heads, length, width], stored with the heads of a token side by side, so that joining them is free. */
-function emptyHeads([batch, heads, length]: readonly number[], width: number, like: Tensor): Tensor {
-  return permute(empty([batch, length, heads, width], like), [0, 2, 1, 3]);
+/**
+ * Room for a result like x, [batch, heads, length, width], but for its width. If x has the heads of a token side by
+ * side, so has the result, and joining them again is free.
+ */
+function emptyLike(x: Tensor, width = x.shape[3]): Tensor {
+  const [batch, heads, length] = x.shape;
+  if (x.strides[1] > x.strides[2]) return empty([batch, heads, length, width], x);
+  return permute(empty([batch, length, heads, width], x), [0, 2, 1, 3]);
 }
 
 type Operands = [q: Tensor, k: Tensor, v: Tensor, mask: Tensor | undefined, settings: KernelSettings];
@@ -28,7 +33,7 @@ export function attentionKernel(name: string): (...operands: Operands) => Tensor
     const { scale, causal, dropout, keyLengths, packing } = settings;
     const [q, k, v] = [queries, keys, values].map((x) => context.save(rounded(x)));
     const scores = q.shape.with(3, k.shape[2]);
-    const y = context.save(emptyHeads(q.shape, v.shape[3], q));
+    const y = context.save(emptyLike(q, v.shape[3]));
     const statistics = empty(q.shape.with(3, 2), q, accumulatorOf(q.dtype));
     const views = [
       statistics,
@@ -54,7 +59,7 @@ export function attentionKernel(name: string): (...operands: Operands) => Tensor
 
     const wantsMask = context.needsGrad[3];
     const backward = (dy: Tensor): Gradient[] => {
-      const [dq, dk, dv] = [q, k, v].map((x) => emptyHeads(x.shape, x.shape[3], x));
+      const [dq, dk, dv] = [q, k, v].map((x) => emptyLike(x));
       const dmask = given && wantsMask ? filled(given.shape, given, 0) : undefined;
       launch("attentionBackward", dq, dk, dv, dmask && expand(dmask, scores), dy, ...forward);
       return [dq, dk, dv, dmask];

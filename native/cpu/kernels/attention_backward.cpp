@@ -18,7 +18,7 @@ class Backward {
     const Sentence& it = sentences[s];
     const Matrix<T> dk = head_matrix<T>(k_.dk, it.batch, key_head, it.first_key);
     const Matrix<T> dv = head_matrix<T>(k_.dv, it.batch, key_head, it.first_key);
-    for (Index j = 0; j < it.keys; ++j) clear(dk.at(j), key_width_), clear(dv.at(j), value_width_);
+    written_ = 0;
     const Index group = f_.q.shape[1] / f_.k.shape[1];
     for (Index head = key_head * group; head < (key_head + 1) * group; ++head) {
       for (Index first = 0; first < it.queries; first += kTileQueries) {
@@ -26,9 +26,14 @@ class Backward {
         query_tile(dk, dv);
       }
     }
+    clear_keys(dk, dv, it.keys);
   }
 
  private:
+  void clear_keys(Matrix<T> dk, Matrix<T> dv, Index end) {
+    for (; written_ < end; ++written_) clear(dk.at(written_), key_width_), clear(dv.at(written_), value_width_);
+  }
+
   void query_tile(Matrix<T> dk, Matrix<T> dv) {
     const Index queries = tile_.queries;
     const Matrix<T> dq = tile_.query_rows(k_.dq), dy = tile_.query_rows(k_.dy);
@@ -47,8 +52,11 @@ class Backward {
       if (f_.dropout) tile_.dropout_factors(factors_, first, count);
       through_softmax(count, k_.dmask ? T(1) : T(f_.scale));
       if (k_.dmask) add_to_mask(first, count);
-      multiply<T>({dv.from(first), p, dy_rows, count, value_width_, queries, true});
-      multiply<T>({dk.from(first), ds, q_rows, count, key_width_, queries, true});
+      const bool adding = first < written_;
+      if (adding) clear_keys(dk, dv, first + count);
+      multiply<T>({dv.from(first), p, dy_rows, count, value_width_, queries, adding});
+      multiply<T>({dk.from(first), ds, q_rows, count, key_width_, queries, adding});
+      written_ = most(written_, first + count);
       multiply<T>({dq, ds.transposed(), as_panels<T>(keys.from(first), count, key_width_, k_rows_), queries, key_width_,
                    count, first > 0});
     }
@@ -95,6 +103,7 @@ class Backward {
   const AttentionBackward& k_;
   const Attention& f_;
   QueryTile<T> tile_;
+  Index written_ = 0;  // how many rows of this head's dk and dv hold sums so far
   const Index key_width_ = f_.q.shape[3], value_width_ = f_.v.shape[3];
   const Scratch<T> weights_{kTile}, slopes_{kTile}, factors_{kTile}, dy_transposed_{value_width_ * kTileQueries};
   const Scratch<T> dy_rows_{kTileQueries * round_up(value_width_, kLanes<T>)};

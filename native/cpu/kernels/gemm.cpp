@@ -139,10 +139,13 @@ void gemm(const Gemm& g) {
                       : few && g.b.strides[axis + 1] == 1 && n % kLanes<T> == 0   ? unpacked<T>
                                                                                   : blocked<T>;
 
-  // A packed block of b takes half of L2. Beyond that, cut the longer side until the threads have equal shares.
+  // A packed block of b takes half of L2. But each block costs a pass over a, so beside a large a it may spill into L3,
+  // which can feed vectors of up to 32 bytes. Beyond that, cut the longer side until the threads have equal shares.
+  const bool spills = kVectorBytes <= 32 && m >= 512 && m * depth * Index(sizeof(T)) >= 2 << 20;
+  const Index block_bytes = most(l2_bytes() / 2, spills ? 1 << 20 : 0);
   const Index panels = ceil_div(n, kTileColumns<T>), strips = ceil_div(m, kTileRows);
   const Index panel_bytes = most(16, least(depth, kDepth)) * kTileColumns<T> * sizeof(T);
-  Index across = method == blocked<T> ? ceil_div(panels, most(1, l2_bytes() / 2 / panel_bytes)) : 1, down = 1;
+  Index across = method == blocked<T> ? ceil_div(panels, most(1, block_bytes / panel_bytes)) : 1, down = 1;
   const double work = double(batches) * most(m, 4) * n * most(depth, 1) / 16;
   const Index threads = work < 2 * kGrain ? 1 : thread_count();
   while (batches * across * down % threads != 0 && batches * across * down < 8 * threads) {

@@ -8,12 +8,13 @@ namespace heed::cpu::HEED_ISA {
 namespace {
 
 // Rows [row, row + Rows) and columns [column, column + count) of c, where count needs `Vectors` vectors.
-template <class T, int Rows, int Vectors>
+// `Packed` says that a is contiguous along k and b is a packed panel, so that the loop needs almost no arithmetic.
+template <class T, int Rows, int Vectors, bool Packed = false>
 HEED_INLINE void tile(const Product<T>& p, Index row, Index column, Index count) {
   constexpr int L = kLanes<T>;
   T* const c = p.c.data + row * p.c.row_stride + column;
-  const Index c_stride = p.c.row_stride, a_stride = p.a.row_stride, a_step = p.a.column_stride;
-  const Index b_step = p.b.row_stride;
+  const Index c_stride = p.c.row_stride, a_stride = p.a.row_stride, a_step = Packed ? 1 : p.a.column_stride;
+  const Index b_step = Packed ? kTileColumns<T> : p.b.row_stride;
   const T* a = p.a.at(row);
   const T* b = p.b.data + column / kTileColumns<T> * p.b.panel_stride;
 
@@ -26,7 +27,7 @@ HEED_INLINE void tile(const Product<T>& p, Index row, Index column, Index count)
       __builtin_prefetch(c + i * c_stride + j * L, 1);
     }
   }
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (Index k = p.depth; k > 0; --k, a += a_step, b += b_step) {
     Vec<T> right[Vectors];
 #pragma GCC unroll 4
@@ -62,12 +63,12 @@ HEED_INLINE void last_tile(const Product<T>& p, Index row, Index column, Index c
   tile<T, Rows, Vectors>(p, row, column, count);
 }
 
-template <class T, int Rows>
+template <class T, int Rows, bool Packed = false>
 void strip(const Product<T>& p, Index row, Index fetch) {
   Index column = 0;
   for (; column + kTileColumns<T> <= p.columns; column += kTileColumns<T>) {
     if (fetch) p.ahead->fetch(fetch);
-    tile<T, Rows, kTileVectors>(p, row, column, kTileColumns<T>);
+    tile<T, Rows, kTileVectors, Packed>(p, row, column, kTileColumns<T>);
   }
   if (column < p.columns) last_tile<T, Rows>(p, row, column, p.columns - column);
 }
@@ -95,11 +96,12 @@ void multiply(const Product<T>& p) {
       strip<T, 1>, strip<T, 2>, strip<T, 3>, strip<T, 4>, strip<T, 5>, strip<T, 6>};
   const Index fetch =
       p.ahead ? ceil_div(p.ahead->lines(), most(1, p.rows / kTileRows * (p.columns / kTileColumns<T>))) : 0;
+  const bool packed = p.a.column_stride == 1 && p.b.row_stride == kTileColumns<T>;
   for (Index row = 0, rows; row < p.rows; row += rows) {
     // Fewer than four rows cannot hide the FMA's latency, so the last two strips share what is left.
     const Index left = p.rows - row;
     rows = left <= kTileRows ? left : left < kTileRows + 4 ? (left + 1) / 2 : kTileRows;
-    kStrips[rows - 1](p, row, fetch);
+    packed&& rows == kTileRows ? strip<T, kTileRows, true>(p, row, fetch) : kStrips[rows - 1](p, row, fetch);
   }
 }
 
