@@ -1,6 +1,7 @@
 import { tensor } from "../tensor/create.js";
 import { copy } from "../tensor/kernels.js";
 import { contiguousStrides, type Shape, show } from "../tensor/layout.js";
+import { checkOptions } from "../tensor/options.js";
 import { getRngState, setRngState } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";
@@ -77,8 +78,9 @@ function differences(run: () => Tensor, leaf: Tensor, element: number, eps: numb
 export function gradcheck<const Inputs extends readonly unknown[]>(
   fn: (...inputs: Inputs) => Tensor,
   inputs: Inputs,
-  { eps = 1e-6, atol = 1e-5, rtol = 1e-3 }: GradcheckOptions = {},
+  options: GradcheckOptions = {},
 ): true {
+  const { eps = 1e-6, atol = 1e-5, rtol = 1e-3 } = checkOptions("gradcheck", options, ["eps", "atol", "rtol"]);
   if (!Array.isArray(inputs)) throw new TypeError("gradcheck: the inputs must be given as an array");
   if (!(eps > 0 && atol >= 0 && rtol >= 0)) throw new RangeError("gradcheck: expected eps > 0, atol ≥ 0 and rtol ≥ 0");
   const rng = getRngState();

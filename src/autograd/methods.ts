@@ -24,7 +24,7 @@ declare module "../tensor/tensor.js" {
 function assign(x: Tensor, other: Tensor | number): Tensor {
   const from = typeof other === "number" ? undefined : other;
   checkAlike("assign", x, from);
-  if (mode.recording && (x.node || from?.node)) {
+  if (mode.recording && (x.node || from?.node || (from?.requiresGrad && !x.requiresGrad))) {
     throw new Error("assign: gradients do not flow through it. Call it inside noGrad, or use detach().");
   }
   if (x.shape.some((size, axis) => size > 1 && x.strides[axis] === 0)) {

@@ -96,13 +96,14 @@ program
       flags: TranslateOptions & ReadOptions & { device?: Device },
     ) => {
       const { LineTooLongError, Translator } = await import("../translate/translator.js");
-      const translator = await Translator.load(directory, flags);
+      const translator = await Translator.load(directory, { device: flags.device });
+      const { beam, lengthPenalty } = flags;
       let done = 0;
       try {
         for await (const lines of input(file, flags)) {
           process.stdout.write(
             translator
-              .translate(lines, flags)
+              .translate(lines, { beam, lengthPenalty })
               .map((line) => `${line}\n`)
               .join(""),
           );

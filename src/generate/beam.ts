@@ -1,4 +1,5 @@
 import { describe } from "../tensor/dtype.js";
+import { checkOptions } from "../tensor/options.js";
 import { checkCount, Decoding, type DecodingOptions, type StepModel, tokenLimit } from "./decoding.js";
 import { type Extension, Scores } from "./scores.js";
 
@@ -8,6 +9,8 @@ export interface BeamOptions<Source = unknown> extends DecodingOptions<Source> {
   /** α in score = log P / ((5 + tokens) / 6)^α, from Wu et al. (2016). More favours longer output. Default 0.6. */
   lengthPenalty?: number;
 }
+
+const KEYS = ["beam", "lengthPenalty", "maxTokens", "bos", "eos"];
 
 /** A finished sequence. */
 export interface Hypothesis {
@@ -65,7 +68,7 @@ export function beamSearch<Source, State>(
   options: BeamOptions<Source> = {},
 ): Hypothesis[] {
   const op = "beamSearch";
-  const { beam = 5, lengthPenalty = 0.6, bos = 1, eos = 2 } = options;
+  const { beam = 5, lengthPenalty = 0.6, bos = 1, eos = 2 } = checkOptions(op, options, KEYS);
   checkCount(op, "beam", beam, 1);
   if (!Number.isFinite(lengthPenalty))
     throw new RangeError(`${op}: lengthPenalty is ${describe(lengthPenalty)}, not a number`);

@@ -1,4 +1,5 @@
 import { describe } from "../tensor/dtype.js";
+import { checkOptions } from "../tensor/options.js";
 import { rand } from "../tensor/random.js";
 import {
   type Candidates,
@@ -18,6 +19,8 @@ export interface GenerateOptions<Source = unknown> extends DecodingOptions<Sourc
   /** Sample from only the fewest likeliest tokens that hold this share of the probability. */
   topP?: number;
 }
+
+const KEYS = ["temperature", "topK", "topP", "maxTokens", "bos", "eos"];
 
 function choose(candidates: Candidates, temperature: number, topP: number): number {
   const [tokens, logProbabilities] = [candidates.tokens.data(), readScores("generate", candidates.logProbabilities)];
@@ -48,7 +51,7 @@ export function generate<Source, State>(
   options: GenerateOptions<Source> = {},
 ): Generator<number, void> {
   const op = "generate";
-  const { topK, topP = 1, bos = 1, eos = 2 } = options;
+  const { topK, topP = 1, bos = 1, eos = 2 } = checkOptions(op, options, KEYS);
   const { temperature = topK === undefined && options.topP === undefined ? 0 : 1 } = options;
   if (!Number.isFinite(temperature) || temperature < 0) {
     throw new RangeError(`${op}: temperature must be 0 or more, got ${describe(temperature)}`);

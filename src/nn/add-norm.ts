@@ -1,8 +1,10 @@
 import { checkProbability } from "../ops/dropout.js";
 import { dropoutAdd } from "../ops/index.js";
+import { checkOptions } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { LayerNorm } from "./basic.js";
 import { Module } from "./module.js";
+import { PART_OPTIONS } from "./options.js";
 
 export interface AddNormOptions {
   /** Default 512. */
@@ -22,8 +24,9 @@ export class AddNorm extends Module {
   readonly normFirst: boolean;
   dropout: number;
 
-  constructor({ dModel = 512, dropout = 0.1, normFirst = false }: AddNormOptions = {}) {
+  constructor(options: AddNormOptions = {}) {
     super();
+    const { dModel = 512, dropout = 0.1, normFirst = false } = checkOptions("AddNorm", options, PART_OPTIONS);
     this.norm = new LayerNorm(dModel);
     this.normFirst = normFirst;
     this.dropout = checkProbability("AddNorm", dropout);

@@ -2,11 +2,13 @@ import { checkProbability } from "../ops/dropout.js";
 import { attention, linear, packedAttention, where } from "../ops/index.js";
 import { type Indices, lengthsOf, listOf, longestOf, pad, unpad } from "../ops/packing.js";
 import { show } from "../tensor/layout.js";
+import { checkOptions } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { Linear } from "./basic.js";
-import { type KeyValueCache, Past, Remembered } from "./cache.js";
+import { KeyValueCache, Past, Remembered } from "./cache.js";
 import { xavier } from "./init.js";
 import { checkSizes, Module } from "./module.js";
+import { PART_OPTIONS } from "./options.js";
 
 export interface MultiHeadAttentionOptions {
   /** Default 512. */
@@ -33,6 +35,7 @@ export interface AttendOptions {
 }
 
 const NAME = "MultiHeadAttention";
+const KEYS = ["causal", "mask", "keyLengths", "queryOffsets", "keyOffsets", "maxQueryLength", "maxKeyLength", "cache"];
 
 /** Section 3.2.2 of the paper: Concat(head₁, …, headₕ) Wᴼ, where headᵢ = Attention(Q Wᵢ^Q, K Wᵢ^K, V Wᵢ^V). */
 export class MultiHeadAttention extends Module {
@@ -43,8 +46,9 @@ export class MultiHeadAttention extends Module {
   readonly heads: number;
   dropout: number;
 
-  constructor({ dModel = 512, heads = 8, dropout = 0 }: MultiHeadAttentionOptions = {}) {
+  constructor(options: MultiHeadAttentionOptions = {}) {
     super();
+    const { dModel = 512, heads = 8, dropout = 0 } = checkOptions(NAME, options, PART_OPTIONS);
     checkSizes(NAME, { dModel, heads });
     if (dModel % heads !== 0) throw new RangeError(`${NAME}: ${heads} heads do not divide dModel ${dModel}`);
     this.dModel = dModel;
@@ -58,7 +62,7 @@ export class MultiHeadAttention extends Module {
 
   /** Queries come from x, and keys and values from `memory`. For self-attention, that is x itself. */
   forward(x: Tensor, memory: Tensor = x, options: AttendOptions = {}): Tensor {
-    this.#check(x, memory, options);
+    this.#check(x, memory, checkOptions(NAME, options, KEYS));
     if (options.cache) return this.output.forward(this.#cached(x, memory, options, options.cache));
     const [q, k, v] =
       memory === x
@@ -109,10 +113,9 @@ export class MultiHeadAttention extends Module {
     return queryOffsets ? unpad(y, listOf(queryOffsets), x.shape[0]) : y;
   }
 
-  #attendRemembered(q: Tensor, remembered: Remembered, { causal, mask, queryOffsets }: AttendOptions): Tensor {
-    if (causal && queryOffsets) throw new Error(`${NAME}: packed cross-attention with a cache cannot be causal`);
+  #attendRemembered(q: Tensor, remembered: Remembered, { mask }: AttendOptions): Tensor {
     // Rows that share their keys attend as one row with more queries, unless a mask has to tell them apart.
-    if (causal || mask) remembered.ungroup();
+    if (mask) remembered.ungroup();
     const { keysAndValues, lengths, group } = remembered;
     const [batch, length] = [keysAndValues.shape[0], q.shape[1]];
     if (q.shape[0] !== batch * group) {
@@ -120,11 +123,19 @@ export class MultiHeadAttention extends Module {
     }
     const [k, v] = keysAndValues.split(this.dModel, -1);
     const grouped = q.reshape([batch, group * length, this.dModel]);
-    return this.#attend(grouped, k, v, { causal, mask, keyLengths: lengths }).reshape(q.shape);
+    return this.#attend(grouped, k, v, { mask, keyLengths: lengths }).reshape(q.shape);
   }
 
-  #check(x: Tensor, memory: Tensor, { queryOffsets, keyOffsets, mask, keyLengths }: AttendOptions): void {
+  #check(
+    x: Tensor,
+    memory: Tensor,
+    { queryOffsets, keyOffsets, mask, keyLengths, causal, cache }: AttendOptions,
+  ): void {
     checkFloating(NAME, x, memory);
+    if (cache && !(cache instanceof KeyValueCache)) throw new TypeError(`${NAME}: the cache must be a KeyValueCache`);
+    if (cache && causal && memory !== x) {
+      throw new Error(`${NAME}: causal attention with a cache is self-attention, so pass the very same tensor twice`);
+    }
     const layout = queryOffsets ? ["tokens", this.dModel] : ["batch", "length", this.dModel];
     const odd = [x, memory].find(({ shape }) => shape.length !== layout.length || shape.at(-1) !== this.dModel);
     if (odd) {

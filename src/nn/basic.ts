@@ -1,8 +1,10 @@
 // The small modules that layers are made of.
+
 import { checkProbability } from "../ops/dropout.js";
 import { type Activation, dropout, embedding, layerNorm, linear } from "../ops/index.js";
 import { ones, zeros } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
+import { checkOptions } from "../tensor/options.js";
 import { randn } from "../tensor/random.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { uniform } from "./init.js";
@@ -14,8 +16,9 @@ export class Linear extends Module {
   weight: Tensor;
   readonly bias: Tensor | undefined;
 
-  constructor(inputs: number, outputs: number, { bias = true }: { bias?: boolean } = {}) {
+  constructor(inputs: number, outputs: number, options: { bias?: boolean } = {}) {
     super();
+    const { bias = true } = checkOptions("Linear", options, ["bias"]);
     checkSizes("Linear", { inputs, outputs });
     this.weight = uniform(parameter(zeros([outputs, inputs])), inputs ** -0.5);
     this.bias = bias ? uniform(parameter(zeros([outputs])), inputs ** -0.5) : undefined;
@@ -48,8 +51,9 @@ export class LayerNorm extends Module {
   readonly bias: Tensor;
   readonly eps: number;
 
-  constructor(width: number, { eps = 1e-5 }: { eps?: number } = {}) {
+  constructor(width: number, options: { eps?: number } = {}) {
     super();
+    const { eps = 1e-5 } = checkOptions("LayerNorm", options, ["eps"]);
     checkSizes("LayerNorm", { width });
     this.weight = parameter(ones([width]));
     this.bias = parameter(zeros([width]));

@@ -1,9 +1,11 @@
 import type { Activation } from "../ops/index.js";
 import { checkActivation } from "../ops/matmul.js";
+import { checkOptions } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { Dropout, Linear } from "./basic.js";
 import { xavier } from "./init.js";
 import { checkSizes, Module } from "./module.js";
+import { PART_OPTIONS } from "./options.js";
 
 export interface FeedForwardOptions {
   /** Default 512. */
@@ -23,8 +25,14 @@ export class FeedForward extends Module {
   readonly dropout: Dropout;
   readonly activation: Activation;
 
-  constructor({ dModel = 512, dFF = 2048, activation = "relu", dropout = 0 }: FeedForwardOptions = {}) {
+  constructor(options: FeedForwardOptions = {}) {
     super();
+    const {
+      dModel = 512,
+      dFF = 2048,
+      activation = "relu",
+      dropout = 0,
+    } = checkOptions("FeedForward", options, PART_OPTIONS);
     checkSizes("FeedForward", { dModel, dFF });
     this.activation = checkActivation("FeedForward", activation);
     this.inner = new Linear(dModel, dFF);

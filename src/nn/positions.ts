@@ -1,7 +1,9 @@
 // Positional encodings (section 3.5 of the paper). Both modules add theirs to x.
+
 import { type Indices, lengthsOf, listOf, longestOf } from "../ops/packing.js";
 import { tensor } from "../tensor/create.js";
 import { show } from "../tensor/layout.js";
+import { checkOptions } from "../tensor/options.js";
 import { randn } from "../tensor/random.js";
 import { keep } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
@@ -23,7 +25,7 @@ function addRows(
   options: PositionOptions,
   table: (length: number) => Tensor,
 ): Tensor {
-  const { offsets, start = 0 } = options;
+  const { offsets, start = 0 } = checkOptions(name, options, ["offsets", "start"]);
   checkFloating(name, x);
   checkSizes(name, { start }, 0);
   if (x.shape.at(-1) !== width || (offsets ? x.shape.length !== 2 : x.shape.length < 2)) {

@@ -1,5 +1,7 @@
 // Figure 1 of the paper: the encoder and decoder layers, their stacks, and the two together.
+
 import type { Activation, Indices } from "../ops/index.js";
+import { checkOptions } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { AddNorm } from "./add-norm.js";
@@ -9,6 +11,7 @@ import type { KeyValueCache } from "./cache.js";
 import { FeedForward } from "./feed-forward.js";
 import { xavier } from "./init.js";
 import { checkSizes, Module } from "./module.js";
+import { PART_OPTIONS, STACK_OPTIONS, TRANSFORMER_OPTIONS } from "./options.js";
 
 /** The defaults are the paper's base model. */
 export interface LayerOptions {
@@ -65,6 +68,10 @@ export interface DecodeOptions extends EncodeOptions {
   memoryMask?: Tensor;
 }
 
+const ENCODE_KEYS = ["lengths", "offsets", "maxLength", "mask", "causal", "cache"];
+const DECODE_KEYS = [...ENCODE_KEYS, "memoryLengths", "memoryOffsets", "maxMemoryLength", "memoryMask"];
+const SEQUENCE_KEYS = ["sourceLengths", "sourceOffsets", "targetOffsets", "maxSourceLength", "maxTargetLength"];
+
 function toItself(
   { lengths, offsets, maxLength, mask, causal, cache }: EncodeOptions,
   byDefault: boolean,
@@ -100,6 +107,7 @@ export class TransformerEncoderLayer extends Module {
 
   constructor(options: LayerOptions = {}) {
     super();
+    checkOptions("TransformerEncoderLayer", options, PART_OPTIONS);
     this.selfAttention = new MultiHeadAttention({ ...options, dropout: options.attentionDropout });
     this.feedForward = new FeedForward({ ...options, dropout: options.activationDropout });
     this.addNorm1 = new AddNorm(options);
@@ -107,6 +115,7 @@ export class TransformerEncoderLayer extends Module {
   }
 
   forward(x: Tensor, options: EncodeOptions = {}): Tensor {
+    checkOptions("TransformerEncoderLayer", options, ENCODE_KEYS);
     x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, h, toItself(options, false)));
     return this.addNorm2.forward(x, (h) => this.feedForward.forward(h));
   }
@@ -123,6 +132,7 @@ export class TransformerDecoderLayer extends Module {
 
   constructor(options: LayerOptions = {}) {
     super();
+    checkOptions("TransformerDecoderLayer", options, PART_OPTIONS);
     this.selfAttention = new MultiHeadAttention({ ...options, dropout: options.attentionDropout });
     this.crossAttention = new MultiHeadAttention({ ...options, dropout: options.attentionDropout });
     this.feedForward = new FeedForward({ ...options, dropout: options.activationDropout });
@@ -138,6 +148,7 @@ export class TransformerDecoderLayer extends Module {
 
   forward(x: Tensor, memory: Tensor, options: DecodeOptions = {}): Tensor {
     checkTensor("TransformerDecoderLayer: memory", memory);
+    checkOptions("TransformerDecoderLayer", options, DECODE_KEYS);
     x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, h, toItself(options, true)));
     x = this.addNorm2.forward(x, (h) => this.crossAttention.forward(h, memory, toMemory(options)));
     return this.addNorm3.forward(x, (h) => this.feedForward.forward(h));
@@ -153,8 +164,9 @@ export class TransformerEncoder extends Module {
   readonly layers: readonly TransformerEncoderLayer[];
   readonly norm: LayerNorm | undefined;
 
-  constructor({ layers = 6, ...options }: StackOptions = {}) {
+  constructor(options: StackOptions = {}) {
     super();
+    const { layers = 6 } = checkOptions("TransformerEncoder", options, STACK_OPTIONS);
     checkSizes("TransformerEncoder", { layers });
     this.layers = Array.from({ length: layers }, () => new TransformerEncoderLayer(options));
     this.norm = finalNormOf(options);
@@ -171,8 +183,9 @@ export class TransformerDecoder extends Module {
   readonly layers: readonly TransformerDecoderLayer[];
   readonly norm: LayerNorm | undefined;
 
-  constructor({ layers = 6, ...options }: StackOptions = {}) {
+  constructor(options: StackOptions = {}) {
     super();
+    const { layers = 6 } = checkOptions("TransformerDecoder", options, STACK_OPTIONS);
     checkSizes("TransformerDecoder", { layers });
     this.layers = Array.from({ length: layers }, () => new TransformerDecoderLayer(options));
     this.norm = finalNormOf(options);
@@ -198,13 +211,15 @@ export class Transformer extends Module {
   readonly encoder: TransformerEncoder;
   readonly decoder: TransformerDecoder;
 
-  constructor({ encoderLayers, decoderLayers, ...options }: TransformerOptions = {}) {
+  constructor(given: TransformerOptions = {}) {
     super();
+    const { encoderLayers, decoderLayers, ...options } = checkOptions("Transformer", given, TRANSFORMER_OPTIONS);
     this.encoder = new TransformerEncoder({ ...options, layers: encoderLayers });
     this.decoder = new TransformerDecoder({ ...options, layers: decoderLayers });
   }
 
   forward(source: Tensor, target: Tensor, options: SequenceOptions = {}): Tensor {
+    checkOptions("Transformer", options, SEQUENCE_KEYS);
     const { sourceLengths, sourceOffsets, targetOffsets, maxSourceLength, maxTargetLength } = options;
     const memory = this.encoder.forward(source, {
       lengths: sourceLengths,

@@ -1,7 +1,9 @@
 // Scaled dot-product attention, equation 1 of the paper: softmax(Q Kᵀ / √dₖ) V.
+
 import { arange, asIndices } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { broadcastsTo, show } from "../tensor/layout.js";
+import { checkOptions } from "../tensor/options.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
 import { where } from "./binary.js";
@@ -45,6 +47,7 @@ export function checkScores(op: string, axes: string[], [q, k, v]: Tensor[], opt
 }
 
 function check(op: string, q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): KernelSettings {
+  checkOptions(op, options, ["causal", "mask", "keyLengths", "dropout", "scale"]);
   const settings = checkScores(op, ["batch", "heads", "length", "width"], [q, k, v], options);
   const { mask, keyLengths } = options;
   if (mask) {
@@ -91,10 +94,10 @@ const attentionOp = fused(attentionKernel("attention"), (q, k, v, mask, settings
  * k and v may have fewer heads than q, and v another width. A query with nothing to attend to gives zeros.
  */
 export function attention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions = {}): Tensor {
-  return composite(() => attentionOp(q, k, v, options.mask ?? undefined, check("attention", q, k, v, options)));
+  return composite(() => attentionOp(q, k, v, options?.mask ?? undefined, check("attention", q, k, v, options)));
 }
 
 /** The matrix that `attention` never stores, [batch, heads, queries, keys], for those who want to look at it. */
 export function attentionWeights(q: Tensor, k: Tensor, options: AttentionOptions = {}): Tensor {
-  return composite(() => weights(q, k, options.mask, check("attentionWeights", q, k, k, options)));
+  return composite(() => weights(q, k, options?.mask, check("attentionWeights", q, k, k, options)));
 }

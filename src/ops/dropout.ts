@@ -1,9 +1,11 @@
 // Dropout stores no mask. The kernel draws it from the seed and the call number, and draws it again for backward.
+
 import { defineOp } from "../autograd/graph.js";
 import { launch } from "../native/launch.js";
 import { describe } from "../tensor/dtype.js";
 import { empty, rows } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
+import { refuseExtra } from "../tensor/options.js";
 import { commonType } from "../tensor/precision.js";
 import { nextStream } from "../tensor/random.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
@@ -25,7 +27,8 @@ const dropoutOp = defineOp("dropout", (_, x: Tensor, p: number, residual?: Tenso
 });
 
 /** Zeroes each element with probability p, and divides the rest by 1 − p. It always acts: `Dropout` knows about eval. */
-export function dropout(x: Tensor, p = 0.5): Tensor {
+export function dropout(x: Tensor, p = 0.5, ...extra: never[]): Tensor {
+  refuseExtra("dropout", extra, "training flag: use the Dropout module");
   checkFloating("dropout", x);
   return checkProbability("dropout", p) === 0 ? x.reshape(x.shape) : dropoutOp(x, p);
 }

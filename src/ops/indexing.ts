@@ -1,10 +1,12 @@
 // Ops that pick elements by index, or find the indices to pick.
+
 import { type Context, defineOp, type OpResult } from "../autograd/graph.js";
 import { launch } from "../native/launch.js";
 import { arange } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
+import { refuseExtra } from "../tensor/options.js";
 import { activationType } from "../tensor/precision.js";
 import { scope } from "../tensor/scope.js";
 import { checkIndices, checkTensor, type Tensor } from "../tensor/tensor.js";
@@ -98,7 +100,8 @@ function topIndices(op: string, x: Tensor, k: number): Tensor {
 }
 
 /** The k largest values along the last axis, largest first, and their indices. NaN is largest; the earlier equal wins. */
-export function topk(x: Tensor, k: number): { values: Tensor; indices: Tensor } {
+export function topk(x: Tensor, k: number, ...extra: never[]): { values: Tensor; indices: Tensor } {
+  refuseExtra("topk", extra, "axis: transpose that axis to the end");
   checkTensor("topk", x);
   return scope(() => {
     const indices = topIndices("topk", x, k);

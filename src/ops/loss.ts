@@ -1,10 +1,12 @@
 // Cross-entropy with label smoothing (section 5.4 of the paper), alone and fused with the product that makes the logits.
+
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { launch } from "../native/launch.js";
 import { tensor } from "../tensor/create.js";
 import { accumulatorOf, checkValue, type DType, describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { type Shape, sameShape, show } from "../tensor/layout.js";
+import { checkOptions } from "../tensor/options.js";
 import { rounded } from "../tensor/rounded.js";
 import { scope } from "../tensor/scope.js";
 import { checkFloating, checkIndices, checkTensor, type Tensor } from "../tensor/tensor.js";
@@ -20,10 +22,12 @@ export interface CrossEntropyOptions {
   reduction?: "mean" | "sum" | "none";
 }
 
+const KEYS = ["labelSmoothing", "ignoreIndex", "reduction"];
+
 type Settings = Required<CrossEntropyOptions>;
 
 function check(op: string, logits: Shape, targets: Tensor, options: CrossEntropyOptions): Settings {
-  const { labelSmoothing = 0, ignoreIndex = -100, reduction = "mean" } = options;
+  const { labelSmoothing = 0, ignoreIndex = -100, reduction = "mean" } = checkOptions(op, options, KEYS);
   checkIndices(op, "the targets", targets);
   if (logits.length === 0 || !sameShape(logits.slice(0, -1), targets.shape)) {
     throw new RangeError(

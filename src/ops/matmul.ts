@@ -1,9 +1,11 @@
 // Matrix products.
+
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
 import { describe } from "../tensor/dtype.js";
 import { empty, gemm, map, matrix, reshape, sumTo, transposed } from "../tensor/kernels.js";
 import { broadcastShapes, type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
+import { checkOptions } from "../tensor/options.js";
 import { rounded } from "../tensor/rounded.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { composite, fused } from "./fused.js";
@@ -97,8 +99,9 @@ export function linear(
   x: Tensor,
   weight: Tensor,
   bias?: Tensor | null,
-  { activation }: { activation?: Activation } = {},
+  options: { activation?: Activation } = {},
 ): Tensor {
+  const { activation } = checkOptions("linear", options, ["activation"]);
   checkTensor("linear", weight);
   checkFloating("linear", x, weight, bias ?? undefined);
   if (weight.shape.length !== 2 || x.shape.at(-1) !== weight.shape[1]) {

@@ -3,6 +3,7 @@ import { launch } from "../native/launch.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import { contiguous, empty, rows } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
+import { checkOptions } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { fused, ofTensors } from "./fused.js";
 
@@ -34,8 +35,9 @@ export function layerNorm(
   x: Tensor,
   weight?: Tensor | null,
   bias?: Tensor | null,
-  { eps = 1e-5 }: { eps?: number } = {},
+  options: { eps?: number } = {},
 ): Tensor {
+  const { eps = 1e-5 } = checkOptions("layerNorm", options, ["eps"]);
   checkFloating("layerNorm", x, weight ?? undefined, bias ?? undefined);
   if (x.shape.length === 0) throw new RangeError("layerNorm: a scalar has no axis to normalise");
   const misfit = [weight, bias].find((vector) => vector && !sameShape(vector.shape, x.shape.slice(-1)));

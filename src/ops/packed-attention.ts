@@ -1,7 +1,9 @@
 // Attention over sentences laid end to end, with no padding to store or to compute on.
+
 import { mode } from "../autograd/mode.js";
 import { arange, asIndices, tensor } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
+import { checkOptions } from "../tensor/options.js";
 import { Tensor } from "../tensor/tensor.js";
 import { attention, checkScores, type ScoreOptions } from "./attention.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
@@ -21,6 +23,7 @@ export interface PackedAttentionOptions extends ScoreOptions {
 type Packing = Required<KernelSettings>["packing"];
 
 const OP = "packedAttention";
+const KEYS = ["queryOffsets", "keyOffsets", "maxQueryLength", "maxKeyLength", "causal", "dropout", "scale"];
 const kernel = attentionKernel(OP);
 
 function checkLongest(name: string, offsets: Indices, rows: number, stated: number | undefined): number {
@@ -71,7 +74,7 @@ function padded(q: Tensor, k: Tensor, v: Tensor, { causal, dropout, scale }: Ker
  * A repeated offset is an empty sentence, and rows past the last offset give zeros.
  */
 export function packedAttention(q: Tensor, k: Tensor, v: Tensor, options: PackedAttentionOptions): Tensor {
-  if (!options) throw new TypeError(`${OP}: expected options with queryOffsets`);
+  checkOptions(OP, options, KEYS);
   const settings = checkScores(OP, ["tokens", "heads", "width"], [q, k, v], options);
   return composite(() => {
     const packing = checkPacking(q, k, options);

@@ -1,8 +1,10 @@
 // Reductions over one axis, several, or all of them.
+
 import { defineOp } from "../autograd/graph.js";
-import { accumulatorOf, describe } from "../tensor/dtype.js";
+import { accumulatorOf } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
+import { checkOptions } from "../tensor/options.js";
 import { sumType } from "../tensor/precision.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
@@ -26,7 +28,7 @@ function checkAxes(op: string, x: Tensor, axes: number | Shape | undefined): num
 
 /** y, which has size 1 along `axes`, without those axes unless they are to be kept. */
 function finish(op: string, y: Tensor, axes: Shape, options: ReduceOptions = {}): Tensor {
-  if (typeof options !== "object") throw new TypeError(`${op}: expected { keepDims }, got ${describe(options)}`);
+  checkOptions(op, options, ["keepDims"]);
   return options.keepDims ? y : y.reshape(y.shape.filter((_, axis) => !axes.includes(axis)));
 }
 

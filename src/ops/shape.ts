@@ -1,5 +1,7 @@
 // Ops that rearrange elements. All but `concat`, `stack`, `clone` and `to` give views wherever the strides allow.
+
 import { defineOp } from "../autograd/graph.js";
+import { mode } from "../autograd/mode.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { type DType, describe, isDType } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
@@ -13,6 +15,7 @@ import {
   show,
   sizeOf,
 } from "../tensor/layout.js";
+import { refuseExtra } from "../tensor/options.js";
 import { commonType } from "../tensor/precision.js";
 import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { transfer } from "../tensor/transfer.js";
@@ -84,21 +87,30 @@ export const clone: (x: Tensor) => Tensor = defineOp("clone", (_, x: Tensor) => 
   return { value: kernels.copy(x), backward: (dy) => [dy] };
 });
 
-/** x as another type, or on another device: a view if nothing changes. Conversion to int32 rounds towards zero. */
-export const to: (x: Tensor, target: DType | Device) => Tensor = defineOp("to", (_, x: Tensor, target: string) => {
+const toOp = defineOp("to", (_, x: Tensor, dtype: DType, device: Device) => ({
+  value: device === x.device ? kernels.converted(x, dtype) : transfer(x, device),
+  backward: (dy) => [dy.to(x.dtype).to(x.device)],
+}));
+
+/**
+ * x as another type, or on another device. Conversion to int32 rounds towards zero.
+ * If nothing changes, the result is a view; or x itself, if that is a leaf that wants a gradient.
+ */
+export function to(x: Tensor, target: DType | Device): Tensor {
   checkTensor("to", x);
   if (!isDType(target) && !/^(cpu|cuda)/.test(target)) {
     throw new TypeError(`to: ${describe(target)} is neither a dtype nor a device`);
   }
-  if (isDType(target)) return { value: kernels.converted(x, target), backward: (dy) => [dy.to(x.dtype)] };
-  const device = checkDevice(target);
-  return { value: device === x.device ? x : transfer(x, device), backward: (dy) => [dy.to(x.device)] };
-});
+  const [dtype, device] = isDType(target) ? [target, x.device] : [x.dtype, checkDevice(target)];
+  const same = dtype === x.dtype && device === x.device;
+  return same && mode.recording && x.requiresGrad && !x.node ? x : toOp(x, dtype, device);
+}
 
 /** The part of `axis` from `start` up to `end`. As with an array, negative ends count from the back and are clamped. */
 export const slice: (x: Tensor, axis: number, start: number, end?: number) => Tensor = defineOp(
   "slice",
-  (_, x: Tensor, given: number, start: number, end?: number) => {
+  (_, x: Tensor, given: number, start: number, end?: number, ...extra: never[]) => {
+    refuseExtra("slice", extra, "step");
     checkTensor("slice", x);
     const axis = checkAxis("slice", x.shape, given);
     const size = x.shape[axis];

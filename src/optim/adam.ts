@@ -1,8 +1,9 @@
 import { launch } from "../native/launch.js";
 import { contiguous, reshape } from "../tensor/kernels.js";
+import { checkOptions } from "../tensor/options.js";
 import { updateWithCopy } from "../tensor/rounded.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { checkOptions, checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
+import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
 
 export interface AdamOptions extends OptimizerOptions {
   /** The decay of the averages of the gradient and of its square. Default [0.9, 0.999]; the paper has [0.9, 0.98]. */
@@ -11,6 +12,7 @@ export interface AdamOptions extends OptimizerOptions {
   eps?: number;
 }
 
+const KEYS = ["lr", "betas", "eps", "weightDecay"];
 const MOMENTS = ["mean", "square"];
 
 /** Adam (Kingma and Ba, 2015). `weightDecay` · parameter is added to the gradient; it is 0 by default. */
@@ -20,7 +22,7 @@ export class Adam extends Optimizer {
   protected readonly decoupled: boolean = false;
 
   constructor(parameters: Parameters, options: AdamOptions = {}) {
-    const { betas = [0.9, 0.999], eps = 1e-8 } = checkOptions("Adam", options);
+    const { betas = [0.9, 0.999], eps = 1e-8 } = checkOptions("Adam", options, KEYS);
     super(parameters, options, MOMENTS);
     const { name } = this.constructor;
     this.betas = [checkRange(name, "betas[0]", betas[0], 1), checkRange(name, "betas[1]", betas[1], 1)];
@@ -45,7 +47,7 @@ export class AdamW extends Adam {
   protected override readonly decoupled = true;
 
   constructor(parameters: Parameters, options: AdamOptions = {}) {
-    const { weightDecay = 0.01 } = checkOptions("AdamW", options);
+    const { weightDecay = 0.01 } = checkOptions("AdamW", options, KEYS);
     super(parameters, { ...options, weightDecay });
   }
 }

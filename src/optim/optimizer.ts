@@ -1,4 +1,5 @@
 import { autocast, noGrad } from "../autograd/mode.js";
+import { checkOptions } from "../tensor/options.js";
 import "../ops/index.js";
 import { tensor } from "../tensor/create.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
@@ -16,7 +17,7 @@ export interface OptimizerOptions {
 
 /** Parameters with settings of their own. */
 export interface ParameterGroup extends OptimizerOptions {
-  params: Iterable<Tensor>;
+  params: Iterable<Tensor> | Tensor;
 }
 
 export type Parameters = Iterable<Tensor> | Iterable<ParameterGroup>;
@@ -33,12 +34,6 @@ export interface Slot extends OptimizerOptions {
 export function checkRange(owner: string, name: string, value: number, below = Infinity): number {
   if (typeof value === "number" && value >= 0 && value < below) return value;
   throw new RangeError(`${owner}: ${name} must be at least 0 and below ${below}, got ${describe(value)}`);
-}
-
-/** Refuses `new Adam(parameters, 0.1)`, which would otherwise train at the default rate. */
-export function checkOptions<Options extends OptimizerOptions>(owner: string, options: Options): Options {
-  if (typeof options === "object" && options !== null) return options;
-  throw new TypeError(`${owner}: expected options such as { lr: 0.001 }, got ${describe(options)}`);
 }
 
 /** What the optimisers share: groups, schedules and saved state. */
@@ -64,13 +59,14 @@ export abstract class Optimizer {
     const slots = new Map<Tensor, Slot>();
     for (const entry of parameters) {
       const group = entry instanceof Tensor || !entry?.params ? { params: [entry as Tensor] } : entry;
+      checkOptions(`${this.#name}: a group`, group, ["params", "lr", "weightDecay"]);
       const settings = {
         lr: group.lr,
         weightDecay: checkRange(this.#name, "weightDecay", group.weightDecay ?? weightDecay),
       };
       const rate = group.lr ?? lr;
       if (typeof rate !== "function") checkRange(this.#name, "lr", rate);
-      for (const parameter of group.params) {
+      for (const parameter of group.params instanceof Tensor ? [group.params] : group.params) {
         checkFloating(this.#name, parameter);
         if (parameter.node) throw new Error(`${this.#name}: only a leaf can be optimised, not the result of an op`);
         const earlier = slots.get(parameter);

@@ -1,5 +1,6 @@
+import { checkOptions } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { checkOptions, checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
+import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
 
 export interface SGDOptions extends OptimizerOptions {
   /** Default 0. */
@@ -11,7 +12,8 @@ export class SGD extends Optimizer {
   readonly momentum: number;
 
   constructor(parameters: Parameters, options: SGDOptions = {}) {
-    const { momentum = 0 } = checkOptions("SGD", options);
+    // Adam's settings are let through, so that one object can serve every optimiser.
+    const { momentum = 0 } = checkOptions("SGD", options, ["lr", "momentum", "weightDecay", "betas", "eps"]);
     super(parameters, options, momentum > 0 ? ["velocity"] : []);
     this.momentum = checkRange("SGD", "momentum", momentum);
   }

@@ -1,10 +1,12 @@
 // Making tensors.
+
 import { addon, type HostArray } from "../native/addon.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { DTYPES } from "../native/launch.js";
 import { checkValue, type DType, describe, isDType } from "./dtype.js";
 import { empty, mapInto } from "./kernels.js";
 import { checkShape, MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
+import { checkOptions } from "./options.js";
 import type { Tensor } from "./tensor.js";
 
 /** How to make a tensor. */
@@ -28,7 +30,7 @@ export const HOST_ARRAYS: Readonly<Record<DType, new (length: number) => HostArr
 
 /** An uninitialised tensor, from arguments that a user gave to `op`. */
 export function allocate(op: string, shape: Shape, options: TensorOptions, fallback: DType = "float32"): Tensor {
-  if (typeof options !== "object") throw new TypeError(`${op}: options must be an object, got ${describe(options)}`);
+  checkOptions(op, options, ["dtype", "device", "requiresGrad"]);
   const { dtype = fallback, device = "cpu", requiresGrad = false } = options;
   if (!isDType(dtype)) throw new TypeError(`${op}: unknown dtype ${describe(dtype)}: expected ${DTYPES.join(", ")}`);
   const x = empty(checkShape(op, shape), { dtype, device: checkDevice(device) });
@@ -59,10 +61,11 @@ function flatten(data: TensorData, shape: Shape, dtype: DType, host: HostArray, 
 }
 
 /**
- * A tensor that holds a copy of `data`, reshaped to `options.shape` if that is given.
- * The type is float32, unless the data is booleans, an Int32Array or a Float64Array, or `options.dtype` names another.
+ * A tensor that holds a copy of `data`, reshaped to `shape` if that is given.
+ * The type is float32, unless the data is booleans, an Int32Array or a Float64Array, or `dtype` names another.
  */
-export function tensor(data: TensorData, options: TensorOptions & { shape?: Shape } = {}): Tensor {
+export function tensor(data: TensorData, given: TensorOptions & { shape?: Shape } = {}): Tensor {
+  const { shape: wanted, ...options } = checkOptions("tensor", given, ["dtype", "device", "requiresGrad", "shape"]);
   const found: number[] = [];
   let implied: DType = "float32";
   let first = data;
@@ -71,7 +74,7 @@ export function tensor(data: TensorData, options: TensorOptions & { shape?: Shap
     if (first instanceof Int32Array) implied = "int32";
     if (first instanceof Float64Array) implied = "float64";
   }
-  const shape = checkShape("tensor", options.shape ?? found);
+  const shape = checkShape("tensor", wanted ?? found);
   if (sizeOf(shape) !== sizeOf(found)) {
     throw new RangeError(`tensor: ${sizeOf(found)} values cannot fill the shape ${show(shape)}`);
   }

@@ -72,3 +72,9 @@ function format(x: Tensor): string {
 
 addMethods({ data, item, toArray, toString: format });
 Object.defineProperty(Tensor.prototype, inspect.custom, { value: Tensor.prototype.toString });
+// Without this, `loss < best` would compare text, and always be false.
+Object.defineProperty(Tensor.prototype, Symbol.toPrimitive, {
+  value(this: Tensor, hint: string): number | string {
+    return hint === "number" ? item(this) : format(this);
+  },
+});

@@ -8,7 +8,9 @@ export type Synchronous<T> = T extends PromiseLike<unknown> ? never : T;
 /** Calls `fn`, which must not be async. */
 export function callSynchronous<T>(name: string, fn: () => T): T {
   if (typeof fn !== "function") throw new TypeError(`${name}: expected a function, got ${describe(fn)}`);
-  if (fn.constructor.name !== "AsyncFunction") {
+  const kind = fn.constructor.name;
+  if (kind.endsWith("GeneratorFunction")) throw new TypeError(`${name}: the function must not be a generator`);
+  if (kind !== "AsyncFunction") {
     const result = fn();
     if (typeof (result as PromiseLike<unknown> | undefined)?.then !== "function") return result;
   }

@@ -2,6 +2,7 @@ import { beamSearch } from "../generate/index.js";
 import type { TransformerModel } from "../models/index.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { describe } from "../tensor/dtype.js";
+import { checkOptions } from "../tensor/options.js";
 import { SPECIAL_IDS, type Tokenizer } from "../text/index.js";
 import { loadModel } from "./directory.js";
 import { tidySource } from "./spacing.js";
@@ -38,14 +39,16 @@ export class Translator {
   ) {}
 
   /** Opens a directory that `train` wrote. */
-  static async load(directory: string, { device = "cpu" }: { device?: Device } = {}): Promise<Translator> {
+  static async load(directory: string, options: { device?: Device } = {}): Promise<Translator> {
+    const { device = "cpu" } = checkOptions("Translator.load", options, ["device"]);
     checkDevice(device);
     const { model, tokenizer } = await loadModel(directory);
     return new Translator(model.to(device), tokenizer);
   }
 
   /** One line for each of `lines`, in the same order. A blank line gives an empty one. */
-  translate(lines: readonly string[], { beam = 5, lengthPenalty = 0.6 }: TranslateOptions = {}): string[] {
+  translate(lines: readonly string[], options: TranslateOptions = {}): string[] {
+    const { beam = 5, lengthPenalty = 0.6 } = checkOptions("translate", options, ["beam", "lengthPenalty"]);
     if (!Array.isArray(lines)) throw new TypeError(`translate: expected an array of lines, got ${describe(lines)}`);
     const jobs = lines.flatMap((line, index) => {
       if (typeof line !== "string") throw new TypeError(`translate: line ${index + 1} is ${describe(line)}, not text`);
@@ -59,10 +62,12 @@ export class Translator {
     while (jobs.length > 0) {
       const batch = jobs.splice(0, Math.max(1, Math.floor(BATCH_TOKENS / beam / jobs[0].ids.length) || 1));
       const sources = batch.map((job) => job.ids);
-      beamSearch(this.model, sources, { beam, lengthPenalty, ...SPECIAL_IDS }).forEach(({ ids }, i) => {
-        // Byte tokens can spell a line break, which would shift every later line of a file.
-        translations[batch[i].index] = this.tokenizer.decode(ids).replace(/[\r\n\0]/g, " ");
-      });
+      beamSearch(this.model, sources, { beam, lengthPenalty, bos: SPECIAL_IDS.bos, eos: SPECIAL_IDS.eos }).forEach(
+        ({ ids }, i) => {
+          // Byte tokens can spell a line break, which would shift every later line of a file.
+          translations[batch[i].index] = this.tokenizer.decode(ids).replace(/[\r\n\0]/g, " ");
+        },
+      );
     }
     return translations;
   }

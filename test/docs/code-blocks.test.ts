@@ -9,7 +9,7 @@ import { blocksOf, compile, page, ROOT, run } from "./helpers.js";
 const MAIN = join(ROOT, "dist/cli/main.js");
 
 test("every TypeScript example compiles strictly, runs, and prints what its comments say", () => {
-  const blocks = ["api.md", "memory.md", "formats.md"].flatMap((name) => blocksOf(name, "ts"));
+  const blocks = ["../README.md", "api.md", "memory.md", "formats.md"].flatMap((name) => blocksOf(name, "ts"));
   const files = blocks.map((code, i) => writeScratch(`example${i}.ts`, code));
   compile(files, { types: ["node"], skipLibCheck: true });
   const all = writeScratch("all.js", blocks.map((_, i) => `await import("./example${i}.js");`).join("\n"));

@@ -7,7 +7,8 @@ import * as paper from "./paper.js";
 
 test.before.each(() => manualSeed(1));
 
-const SIZES = { dModel: 6, heads: 2, dFF: 10, encoderLayers: 2, decoderLayers: 2 };
+const WIDTHS = { dModel: 6, heads: 2, dFF: 10 };
+const SIZES = { ...WIDTHS, encoderLayers: 2, decoderLayers: 2 };
 const batch = (sentences, length) => randn([sentences, length, 6], F64);
 const packed = (x, lengths) =>
   concat(
@@ -82,7 +83,7 @@ test("no decoder position depends on a later one", () => {
 });
 
 test("an encoder's masks mean the same as `causal`", () => {
-  const [encoder, x] = [scrambled(new nn.TransformerEncoder({ ...SIZES, layers: 2 })), batch(2, 2)];
+  const [encoder, x] = [scrambled(new nn.TransformerEncoder({ ...WIDTHS, layers: 2 })), batch(2, 2)];
   const expected = encoder.forward(x, { causal: true });
   assertNear(encoder.forward(x, { mask: tensor([true, false, true, true], { shape: [2, 2] }) }), expected);
   assertNear(encoder.forward(x, { mask: tensor([0, -Infinity, 0, 0], { ...F64, shape: [2, 2] }) }), expected);
@@ -107,7 +108,7 @@ test("each layer of a stack starts from its own weights", () => {
 });
 
 test("a final norm comes with pre-norm unless it is declined", () => {
-  const has = (options) => new nn.TransformerEncoder({ ...SIZES, ...options }).stateDict().has("norm.weight");
+  const has = (options) => new nn.TransformerEncoder({ ...WIDTHS, ...options }).stateDict().has("norm.weight");
   const cases = [{}, { finalNorm: true }, { normFirst: true }, { normFirst: true, finalNorm: false }];
   assert.equal(cases.map(has), [false, true, true, false]);
 });

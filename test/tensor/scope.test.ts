@@ -111,4 +111,8 @@ test("scope and its kin refuse async functions, promises and things that are not
   assert.ok(leaf(1).neg().requiresGrad);
 });
 
+test("a generator function is refused, since its body would run after the scope had ended", () => {
+  assert.throws(() => scope(function* () {}), /must not be a generator/);
+});
+
 test.run();

@@ -73,4 +73,22 @@ test("assign refuses a recorded value, on either side, unless noGrad is on", () 
   assert.equal(flat(noGrad(() => cache.assign(doubled))), [2, 4]);
 });
 
+test("assign refuses to cut the gradient of a leaf", () => {
+  assertThrows(() => zeros([1]).assign(zeros([1], { requiresGrad: true })), /^assign: gradients do not flow/);
+});
+
+test("a leaf that `to` does not change is still that leaf", () => {
+  const x = zeros([1], { requiresGrad: true });
+  assert.ok(x.to("cpu") === x && x.to("float32") === x && x.to("float64") !== x);
+});
+
+test("a tensor of one element compares as its number", () => {
+  const three = zeros([]).add(3);
+  assert.equal(
+    [three < 5, three > 1, three > 3, Number(three), `${three}`.startsWith("tensor(3")],
+    [true, true, false, 3, true],
+  );
+  assertThrows(() => zeros([2]) < 1, /has 2 elements/);
+});
+
 test.run();

@@ -1,0 +1,16 @@
+const SHARED = [
+  "dModel",
+  "heads",
+  "dFF",
+  "dropout",
+  "attentionDropout",
+  "activationDropout",
+  "activation",
+  "normFirst",
+  "finalNorm",
+];
+
+export const STACK_OPTIONS = [...SHARED, "layers"];
+export const TRANSFORMER_OPTIONS = [...SHARED, "encoderLayers", "decoderLayers"];
+/** A layer and its blocks accept the options of whatever they can be part of, so that one object describes them all. */
+export const PART_OPTIONS = [...TRANSFORMER_OPTIONS, "layers"];

@@ -1,0 +1,22 @@
+// An option that is misspelt, or borrowed from another library, must not be passed over: it is often a mask.
+import { describe } from "./dtype.js";
+import { Tensor } from "./tensor.js";
+
+/** Returns `options`, which must be a plain object that sets none but the `known` keys. */
+export function checkOptions<Options>(op: string, options: Options, known: readonly string[]): Options {
+  if (typeof options !== "object" || options === null || Array.isArray(options) || options instanceof Tensor) {
+    throw new TypeError(
+      `${op}: expected options such as { ${known.slice(0, 3).join(", ")} }, got ${describe(options)}`,
+    );
+  }
+  for (const key in options) {
+    if (known.includes(key) || options[key] === undefined) continue;
+    throw new TypeError(`${op}: unknown option "${key}": expected ${known.join(", ")}`);
+  }
+  return options;
+}
+
+/** For an op whose namesake in PyTorch takes one more argument, `what`. */
+export function refuseExtra(op: string, extra: readonly unknown[], what: string): void {
+  if (extra[0] !== undefined) throw new TypeError(`${op}: too many arguments: it takes no ${what}`);
+}

@@ -1,0 +1,75 @@
+// An option that heed does not know is an error wherever it is given: passed over, it could be a mask that never applies.
+import { test } from "uvu";
+import { beamSearch, generate } from "../src/generate/index.js";
+import * as heed from "../src/index.js";
+import * as nn from "../src/nn/index.js";
+import { Adam, SGD } from "../src/optim/index.js";
+import { assertThrows, ints, leaf } from "./helpers.js";
+
+const modules = { ...nn };
+const sizes = { dModel: 4, heads: 2, dFF: 4 };
+const x = heed.randn([1, 3, 4]);
+const q = x.unsqueeze(0);
+const heads = new nn.MultiHeadAttention(sizes);
+
+const TAKERS = {
+  tensor: (options) => heed.tensor(1, options),
+  zeros: (options) => heed.zeros([1], options),
+  sum: (options) => x.sum(1, options),
+  linear: (options) => x.linear(x.squeeze(0), null, options),
+  layerNorm: (options) => x.layerNorm(null, null, options),
+  crossEntropy: (options) => x.crossEntropy(ints([[0, 0, 0]]), options),
+  attention: (options) => q.attention(q, q, options),
+  packedAttention: (options) => x.packedAttention(x, x, options),
+  gradcheck: (options) => heed.gradcheck(heed.neg, [leaf([1])], options),
+  Linear: (options) => new nn.Linear(1, 1, options),
+  LayerNorm: (options) => new nn.LayerNorm(1, options),
+  ...Object.fromEntries(
+    [
+      "FeedForward",
+      "AddNorm",
+      "MultiHeadAttention",
+      "TransformerEncoderLayer",
+      "TransformerDecoder",
+      "Transformer",
+    ].map((name) => [name, (options) => new modules[name](options)]),
+  ),
+  "positions' forward": (options) => new nn.SinusoidalPositions(4).forward(x, options),
+  "attention's forward": (options) => heads.forward(x, x, options),
+  "encoder's forward": (options) => new nn.TransformerEncoder({ ...sizes, layers: 1 }).forward(x, options),
+  "decoder's forward": (options) => new nn.TransformerDecoder({ ...sizes, layers: 1 }).forward(x, x, options),
+  "Transformer's forward": (options) => new nn.Transformer(sizes).forward(x, x, options),
+  Adam: (options) => new Adam(heads.parameters(), options),
+  SGD: (options) => new SGD(heads.parameters(), options),
+  beamSearch: (options) => beamSearch({}, [], options),
+  generate: (options) => generate({}, [], options),
+};
+
+for (const [name, take] of Object.entries(TAKERS)) {
+  test(`${name} refuses an unknown option, and anything else in the place of its options`, () => {
+    assertThrows(() => take({ isCausal: true }), /unknown option "isCausal": expected \w+/);
+    for (const other of [false, 8, null, [1], x]) assertThrows(() => take(other), /expected options such as/);
+  });
+}
+
+test("an option of a neighbouring call is refused too", () => {
+  assertThrows(() => new nn.Transformer({ layers: 1 }), /unknown option "layers"/);
+  assertThrows(() => heads.forward(x, x, { lengths: [1] }), /unknown option "lengths"/);
+  assertThrows(() => new SGD([{ params: heads.parameters(), momentum: 0.9 }]), /a group: unknown option "momentum"/);
+});
+
+test("the further arguments that PyTorch takes are refused", () => {
+  assertThrows(() => x.topk(1, 0), /topk: .* no axis/);
+  assertThrows(() => x.slice(1, 0, 3, 2), /slice: .* no step/);
+  assertThrows(() => x.dropout(0.5, false), /dropout: .* no training flag/);
+});
+
+test("a cache is not mistaken for cross-attention's when the input is given as two equal tensors", () => {
+  assertThrows(
+    () => heads.forward(x, x.detach(), { causal: true, cache: new nn.KeyValueCache() }),
+    /the very same tensor/,
+  );
+  assertThrows(() => heads.forward(x, x, { cache: {} }), /must be a KeyValueCache/);
+});
+
+test.run();
