@@ -33,7 +33,8 @@ macro(add_instruction_set name)
   list(APPEND instruction_sets ${name})
 endmacro()
 
-add_instruction_set(baseline -DHEED_VECTOR_BYTES=${HEED_BASELINE_BYTES})
+# GCC takes many minutes to optimise vectors that are wider than the registers.
+add_instruction_set(baseline -DHEED_VECTOR_BYTES=${HEED_BASELINE_BYTES} $<$<NOT:$<EQUAL:${HEED_BASELINE_BYTES},16>>:-Og>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
   add_instruction_set(avx2 -mavx2 -mfma -mtune=haswell)
   add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512)
