@@ -38,6 +38,6 @@ if (status !== 0 && cuda && !HEED_CUDA) {
 }
 if (status !== 0) {
   console.error(`heed: ${builder} could not build the addon${error ? ` (${error.message})` : ""}.`);
-  console.error("It needs make and a C++17 compiler (GCC 11 or Clang 14, or newer), and either CMake or Python 3.");
+  console.error("It needs make and a C++17 compiler (GCC or Clang), and either CMake or Python 3.");
   process.exit(1);
 }
