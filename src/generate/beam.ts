@@ -1,6 +1,6 @@
 import { describe } from "../tensor/dtype.js";
-import { checkOptions } from "../tensor/options.js";
-import { checkCount, Decoding, type DecodingOptions, type StepModel, tokenLimit } from "./decoding.js";
+import { checkCount, checkOptions } from "../tensor/options.js";
+import { Decoding, type DecodingOptions, type StepModel, tokenLimit } from "./decoding.js";
 import { type Extension, Scores } from "./scores.js";
 
 export interface BeamOptions<Source = unknown> extends DecodingOptions<Source> {

@@ -3,8 +3,9 @@ import { withMode } from "../autograd/mode.js";
 import type { Device } from "../native/devices.js";
 import { Module } from "../nn/module.js";
 import { asIndices } from "../tensor/create.js";
-import { accumulatorOf, describe } from "../tensor/dtype.js";
+import { accumulatorOf } from "../tensor/dtype.js";
 import { show } from "../tensor/layout.js";
+import { checkCount } from "../tensor/options.js";
 import { scopeHolding } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 
@@ -32,11 +33,6 @@ export interface DecodingOptions<Source> {
   bos?: number;
   /** The token that ends a sequence, or null for none. It is left out of the results. Default 2, as in heed/text. */
   eos?: number | null;
-}
-
-export function checkCount(op: string, name: string, value: number, least: number): number {
-  if (Number.isInteger(value) && value >= least) return value;
-  throw new RangeError(`${op}: ${name} must be a whole number, ${least} or more, got ${describe(value)}`);
 }
 
 export function tokenLimit<Source>(op: string, source: Source, { maxTokens }: DecodingOptions<Source>): number {

@@ -1,15 +1,7 @@
 import { describe } from "../tensor/dtype.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions } from "../tensor/options.js";
 import { rand } from "../tensor/random.js";
-import {
-  type Candidates,
-  checkCount,
-  Decoding,
-  type DecodingOptions,
-  readScores,
-  type StepModel,
-  tokenLimit,
-} from "./decoding.js";
+import { type Candidates, Decoding, type DecodingOptions, readScores, type StepModel, tokenLimit } from "./decoding.js";
 
 export interface GenerateOptions<Source = unknown> extends DecodingOptions<Source> {
   /** What the logits are divided by before sampling; 0 is greedy. Default 1 if topK or topP is given, and otherwise 0. */

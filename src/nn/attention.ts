@@ -158,8 +158,9 @@ interface Padded {
 
 function padded(x: Tensor, offsets: Indices | undefined, given?: Indices): Padded {
   if (offsets) {
-    const lengths = lengthsOf(NAME, listOf(offsets), x.shape[0]);
-    return { rows: pad(x, listOf(offsets), longestOf(lengths)), lengths };
+    const firsts = listOf(offsets);
+    const lengths = lengthsOf(NAME, firsts, x.shape[0]);
+    return { rows: pad(x, firsts, longestOf(lengths)), lengths };
   }
   const lengths = given && listOf(given);
   if (

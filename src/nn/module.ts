@@ -3,6 +3,7 @@ import type { Device } from "../native/devices.js";
 import "../ops/index.js";
 import { type DType, describe, isDType, isFloating } from "../tensor/dtype.js";
 import { sameShape, show } from "../tensor/layout.js";
+import { checkCount } from "../tensor/options.js";
 import { Holder, keep, scope, scopeHolding } from "../tensor/scope.js";
 import { checkFloating, checkTensor, Tensor } from "../tensor/tensor.js";
 
@@ -142,8 +143,5 @@ export abstract class Module extends Holder {
 
 /** Throws unless each of `sizes` is a whole number, at least `least`. */
 export function checkSizes(module: string, sizes: Record<string, number>, least = 1): void {
-  for (const [name, size] of Object.entries(sizes)) {
-    if (Number.isInteger(size) && size >= least) continue;
-    throw new RangeError(`${module}: ${name} must be a whole number, ${least} or more, got ${describe(size)}`);
-  }
+  for (const [name, size] of Object.entries(sizes)) checkCount(module, name, size, least);
 }

@@ -6,7 +6,7 @@ import { arange } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
-import { refuseExtra } from "../tensor/options.js";
+import { checkCount, refuseExtra } from "../tensor/options.js";
 import { activationType } from "../tensor/precision.js";
 import { scope } from "../tensor/scope.js";
 import { checkIndices, checkTensor, type Tensor } from "../tensor/tensor.js";
@@ -74,9 +74,7 @@ export function embedding(weight: Tensor, ids: Tensor): Tensor {
 /** float32 rows of `classes` elements, with a 1 at each id and 0 elsewhere. */
 export function oneHot(ids: Tensor, classes: number): Tensor {
   checkIndices("oneHot", "the ids", ids);
-  if (!Number.isInteger(classes) || classes < 1) {
-    throw new RangeError(`oneHot: the number of classes must be a whole number, 1 or more, got ${describe(classes)}`);
-  }
+  checkCount("oneHot", "the number of classes", classes, 1);
   return composite(() => {
     const all = arange(classes, { device: ids.device });
     // Looking the ids up reports one that is out of range, and on a GPU does so without waiting for it.

@@ -104,7 +104,7 @@ export function matrix(x: Tensor): Tensor {
 }
 
 /** x with a last axis of stride 1, which the row-wise kernels need. */
-export function denseRows(x: Tensor): Tensor {
+function denseRows(x: Tensor): Tensor {
   return x.strides.at(-1) === 1 || x.shape.at(-1) === 1 ? x : contiguous(x);
 }
 

@@ -16,6 +16,12 @@ export function checkOptions<Options>(op: string, options: Options, known: reado
   return options;
 }
 
+/** Returns `value`, which must be a whole number, at least `least`. */
+export function checkCount(op: string, name: string, value: number, least: number): number {
+  if (Number.isInteger(value) && value >= least) return value;
+  throw new RangeError(`${op}: ${name} must be a whole number, ${least} or more, got ${describe(value)}`);
+}
+
 /** For an op whose namesake in PyTorch takes one more argument, `what`. */
 export function refuseExtra(op: string, extra: readonly unknown[], what: string): void {
   if (extra[0] !== undefined) throw new TypeError(`${op}: too many arguments: it takes no ${what}`);
