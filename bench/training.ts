@@ -7,7 +7,7 @@ import { PRESETS } from "heed/models";
 import { readParallel, type Sentences } from "heed/text";
 import type { TrainOptions } from "heed/translate";
 import { z } from "zod";
-import { encodeText, learnTokenizer, readText } from "../dist/translate/data.js";
+import { encodeText, learnTokenizer, readText } from "../dist/train/data.js";
 import { Child } from "./child.js";
 import { Epoch, type Peer } from "./peer.js";
 import { type Findings, rowOf } from "./results.js";

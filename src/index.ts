@@ -1,9 +1,10 @@
 // heed: tensors, ops and autograd.
-export { type Captured, capture } from "./autograd/capture.js";
+
 export { type GradcheckOptions, gradcheck } from "./autograd/gradcheck.js";
 export { type Context, defineOp, type Gradient, type OpResult } from "./autograd/graph.js";
 export { autocast, noGrad, unfused } from "./autograd/mode.js";
-export { type OpProfile, type Profile, profile } from "./autograd/profile.js";
+export { type Captured, capture } from "./capture/capture.js";
+export { type OpProfile, type Profile, profile } from "./capture/profile.js";
 export type { Gpu, MemoryUse } from "./native/addon.js";
 export type { Device } from "./native/devices.js";
 export { synchronize } from "./native/launch.js";

@@ -6,7 +6,7 @@ import { basename, join } from "node:path";
 import { Command, InvalidArgumentError, Option } from "commander";
 import type { z } from "zod";
 import { readJson, writeJson, writeWhole } from "../../dist/io/whole-file.js";
-import { kindOf, MODEL_NAMES, type ModelName } from "../../dist/translate/directory.js";
+import { kindOf, MODEL_NAMES, type ModelName } from "../../dist/pretrained/directory.js";
 import { Child } from "../child.js";
 import type { Request } from "./contestant.js";
 import { chartOf, fillIn, formatResults, formatTrials, rowsOf } from "./report.js";

@@ -40,7 +40,7 @@ picture("attention", "heat maps of a model's attention as it translates a senten
       { out, target, ...flags }: AttentionPlotOptions & { out: string; target?: string },
     ) =>
       save(out, async ({ plotAttention, traceAttention }) => {
-        const { Translator } = await import("../translate/translator.js");
+        const { Translator } = await import("../tasks/translator.js");
         return plotAttention(traceAttention(await Translator.load(directory), sentence, { target }), flags);
       }),
   );

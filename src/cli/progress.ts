@@ -1,7 +1,7 @@
 // What `heed train` shows on standard error: a bar on a terminal, and a line now and then in a log.
 import { hostname } from "node:os";
 import { SingleBar } from "cli-progress";
-import type { EpochEvent, StartEvent, StepEvent, TrainingEvent } from "../translate/index.js";
+import type { EpochEvent, StartEvent, StepEvent, TrainingEvent } from "../tasks/translate.js";
 
 const number = (n: number): string => Math.round(n).toLocaleString("en-US");
 

@@ -1,7 +1,7 @@
 import { constants } from "node:os";
 import { join } from "node:path";
 import { Command, Option } from "commander";
-import type { TrainingEvent, TrainOptions, TrainResult } from "../translate/index.js";
+import type { TrainingEvent, TrainOptions, TrainResult } from "../tasks/translate.js";
 import { count, DEVICE, ENCODING, number } from "./flags.js";
 import { duration, Progress } from "./progress.js";
 
@@ -33,7 +33,7 @@ function summary({ bestEpoch, stoppedEarly, seconds }: TrainResult, out: string)
 }
 
 async function run({ dFf, ...flags }: TrainOptions & { dFf?: number }): Promise<void> {
-  const { train } = await import("../translate/index.js");
+  const { train } = await import("../tasks/translate.js");
   const { isShared } = await import("../distributed/agreement.js");
   const { leave, world } = await import("../distributed/world.js");
   const { rank, size } = world();

@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { Command, InvalidArgumentError, Option } from "commander";
 import type { Device } from "../native/devices.js";
+import type { TranslateOptions, Translator } from "../tasks/translate.js";
 import type { ReadOptions } from "../text/index.js";
-import type { TranslateOptions, Translator } from "../translate/index.js";
 import { count, DEVICE, ENCODING, number } from "./flags.js";
 import { input } from "./input.js";
 
@@ -40,7 +40,7 @@ function checkFlags(translator: Translator, flags: Flags): void {
 async function translate(directory: string, file: string | undefined, flags: Flags): Promise<void> {
   const { beam = Infinity, nBest = 1, seed, device } = flags;
   if (nBest > beam) throw new Error(`--n-best ${nBest} needs a --beam of at least ${nBest}`);
-  const { LineTooLongError, Translator } = await import("../translate/translator.js");
+  const { LineTooLongError, Translator } = await import("../tasks/translator.js");
   const translator = await Translator.load(directory, { device });
   checkFlags(translator, flags);
   if (seed !== undefined) (await import("../tensor/random.js")).manualSeed(seed);

@@ -1,8 +1,8 @@
 // The paper's whole model: token ids in, scores for the next token out.
 
 import { z } from "zod";
-import { type Captured, captureOr } from "../autograd/capture.js";
 import { mode } from "../autograd/mode.js";
+import { type Captured, captureOr } from "../capture/capture.js";
 import type { PositionOptions, TransformerOptions } from "../nn/index.js";
 import { KeyValueCache, SinusoidalPositions, Transformer } from "../nn/index.js";
 import type { Indices } from "../ops/index.js";

@@ -1,13 +1,13 @@
 // Watches a translator's attention layers while it reads a sentence and its translation.
 import { noGrad } from "../autograd/mode.js";
 import type { TranslationModel } from "../models/index.js";
+import { search, writesAtOnce } from "../models/search.js";
+import { Translator } from "../tasks/translator.js";
 import { describe } from "../tensor/dtype.js";
 import { checkOptions } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { SPECIAL_IDS } from "../text/index.js";
-import { search, writesAtOnce } from "../translate/search.js";
-import { tidySource, tidyTarget } from "../translate/spacing.js";
-import { Translator } from "../translate/translator.js";
+import { tidySource, tidyTarget } from "../text/spacing.js";
 
 /** Weights by [layer][head][query][key]. */
 export type StackWeights = number[][][][];

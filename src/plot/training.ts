@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { z } from "zod";
 import { readLines } from "../text/index.js";
-import { METRICS_VERSION } from "../translate/metrics.js";
+import { METRICS_VERSION } from "../train/metrics.js";
 import { Plot } from "./plot.js";
 
 /** About one for each pixel of a panel's width. A longer run's steps are averaged in groups. */

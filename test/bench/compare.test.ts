@@ -6,7 +6,7 @@ import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { bestOf, nextRate } from "../../bench/compare/results.js";
 import { scratch, writeScratch } from "../text/helpers.js";
-import { ENGLISH, GERMAN } from "../translate/helpers.js";
+import { ENGLISH, GERMAN } from "../train/helpers.js";
 
 const trials = (...pairs) => pairs.map(([lr, validLoss]) => ({ lr, steps: 1, validLoss }));
 

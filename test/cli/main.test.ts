@@ -4,9 +4,9 @@ import { createWriteStream, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { Translator } from "../../src/translate/index.js";
+import { Translator } from "../../src/tasks/translate.js";
 import { scratch, writeScratch } from "../text/helpers.js";
-import { FIXTURE, source, target } from "../translate/helpers.js";
+import { FIXTURE, source, target } from "../train/helpers.js";
 
 const MAIN = join(import.meta.dirname, "../../dist/cli/main.js");
 const heed = (args, input = "", env = {}) =>

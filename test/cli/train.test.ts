@@ -6,8 +6,8 @@ import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { source, target } from "../translate/helpers.js";
-import { metricsOf, newPlace, weightsOf } from "../translate/runs.js";
+import { source, target } from "../train/helpers.js";
+import { metricsOf, newPlace, weightsOf } from "../train/runs.js";
 
 const MAIN = join(import.meta.dirname, "../../dist/cli/main.js");
 const FLAGS = "--d-model 8 --heads 2 --d-ff 8 --layers 1 --batch-tokens 4 --epochs 20 --warmup 9 --resume".split(" ");

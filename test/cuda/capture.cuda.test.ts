@@ -1,7 +1,7 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { capture, full, linear, randn, scope } from "../../src/index.js";
-import { captureCases } from "../autograd/capture-cases.js";
+import { captureCases } from "../capture/capture-cases.js";
 import { flat } from "../helpers.js";
 import { decodingCases } from "../ops/decoding-cases.js";
 

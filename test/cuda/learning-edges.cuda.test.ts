@@ -7,11 +7,11 @@ import { capture, full, linear, manualSeed, noGrad, ones, scope, tensor, zeros }
 import { TransformerModel } from "../../src/models/index.js";
 import { Embedding, LearnedPositions, Linear, Sequential } from "../../src/nn/index.js";
 import { Adam, noam, SGD } from "../../src/optim/index.js";
-import { train } from "../../src/translate/index.js";
-import { accumulatedStep } from "../../src/translate/step.js";
+import { train } from "../../src/tasks/translate.js";
+import { accumulatedStep } from "../../src/train/step.js";
 import { assertClose, assertThrows, flat } from "../helpers.js";
 import { paddingCases } from "../ops/padding-cases.js";
-import { source, target } from "../translate/helpers.js";
+import { source, target } from "../train/helpers.js";
 
 const device = "cuda";
 const leaf = (data) => tensor(data, { device, requiresGrad: true });

@@ -3,10 +3,10 @@ import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { autocast, scope } from "../../src/index.js";
 import { Adam } from "../../src/optim/index.js";
-import { Translator, trainStep } from "../../src/translate/index.js";
+import { Translator, trainStep } from "../../src/tasks/translate.js";
 import { assertClose } from "../helpers.js";
 import { fixtureOf, PAIRS, STEPWISE, smallNat } from "../models/rivals.js";
-import { ENGLISH, GERMAN } from "../translate/helpers.js";
+import { ENGLISH, GERMAN } from "../train/helpers.js";
 
 for (const [name, make] of Object.entries({ ...STEPWISE, nat: smallNat })) {
   test(`${name} learns as it does on the CPU`, () => {

@@ -4,9 +4,9 @@ import * as assert from "uvu/assert";
 import { beamSearch, generate } from "../../src/generate/index.js";
 import { autocast, scope } from "../../src/index.js";
 import { Adam, clipGradNorm, SGD } from "../../src/optim/index.js";
-import { Translator, train, trainStep } from "../../src/translate/index.js";
+import { Translator, train, trainStep } from "../../src/tasks/translate.js";
 import { assertClose } from "../helpers.js";
-import { FIXTURE, source, target } from "../translate/helpers.js";
+import { FIXTURE, source, target } from "../train/helpers.js";
 import { BATCH, smallModel } from "./helpers.js";
 
 function losses(device, dtype) {

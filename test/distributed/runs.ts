@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import * as assert from "uvu/assert";
 import { loadSafetensors } from "../../src/io/index.js";
-import { train } from "../../src/translate/index.js";
+import { train } from "../../src/tasks/translate.js";
 import { flat, generator } from "../helpers.js";
 import { scratch, writeScratch } from "../text/helpers.js";
 import { mpirun, program, reportsOf } from "./helpers.js";

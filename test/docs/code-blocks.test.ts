@@ -1,16 +1,21 @@
-import { cpSync } from "node:fs";
+import { cpSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { scratch, writeScratch } from "../text/helpers.js";
-import "../translate/helpers.js";
+import "../train/helpers.js";
 import { blocksOf, compile, page, ROOT, run } from "./helpers.js";
 
 const MAIN = join(ROOT, "dist/cli/main.js");
 const GUIDES = ["training.md", "pytorch.md", "plots.md", "models.md"];
+/** Their programs need a GPU, several ranks or a model from the hub. */
+const NOT_RUN = ["cuda.md", "distributed.md"];
 
 test("every TypeScript example compiles strictly, runs, and prints what its comments say", () => {
-  const pages = ["../README.md", "api.md", "memory.md", "formats.md", "cli.md", "paper.md", "text.md", ...GUIDES];
+  const pages = [
+    "../README.md",
+    ...readdirSync(join(ROOT, "docs")).filter((name) => name.endsWith(".md") && !NOT_RUN.includes(name)),
+  ];
   const blocks = pages.flatMap((name) => blocksOf(name, "ts"));
   const files = blocks.map((code, i) => writeScratch(`example${i}.ts`, code));
   compile(files, { types: ["node"], skipLibCheck: true });

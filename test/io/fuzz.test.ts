@@ -5,10 +5,10 @@ import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { loadSafetensors } from "../../src/io/index.js";
 import { plotTraining } from "../../src/plot/index.js";
+import { Translator, train } from "../../src/tasks/translate.js";
 import { Tokenizer } from "../../src/text/index.js";
-import { loadCheckpoint } from "../../src/translate/checkpoint.js";
-import { Translator, train } from "../../src/translate/index.js";
-import { startMetrics } from "../../src/translate/metrics.js";
+import { loadCheckpoint } from "../../src/train/checkpoint.js";
+import { startMetrics } from "../../src/train/metrics.js";
 import { AWKWARD, scratch } from "../text/helpers.js";
 import { damagedJson, damagedJsonLines, damagedSafetensors, fuzz } from "./damage.js";
 

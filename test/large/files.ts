@@ -4,12 +4,12 @@ import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "uvu";
 import { loadSafetensors } from "../../src/io/index.js";
+import { Translator } from "../../src/tasks/translate.js";
 import { bleu, chrf, readLines, Tokenizer } from "../../src/text/index.js";
-import { loadCheckpoint } from "../../src/translate/checkpoint.js";
-import { Translator } from "../../src/translate/index.js";
+import { loadCheckpoint } from "../../src/train/checkpoint.js";
 import { scratch, writeScratch } from "../text/helpers.js";
-import { FIXTURE } from "../translate/helpers.js";
-import { run } from "../translate/runs.js";
+import { FIXTURE } from "../train/helpers.js";
+import { run } from "../train/runs.js";
 
 /** Letters in no order, so that few n-grams repeat. */
 function unspaced(length) {

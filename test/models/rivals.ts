@@ -35,5 +35,5 @@ export const PAIRS = {
   targetOffsets: [0, 2, 7, 10],
 };
 
-/** A saved model of each kind, which has learned the pairs of translate/helpers.ts. Never make them again. */
+/** A saved model of each kind, which has learned the pairs of train/helpers.ts. Never make them again. */
 export const fixtureOf = (kind) => join(import.meta.dirname, `../fixtures/${kind}-1`);

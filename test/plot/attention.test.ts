@@ -1,9 +1,9 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { plotAttention, traceAttention } from "../../src/plot/index.js";
-import { Translator } from "../../src/translate/index.js";
+import { Translator } from "../../src/tasks/translate.js";
 import { assertNear, leaked } from "../nn/helpers.js";
-import { FIXTURE } from "../translate/helpers.js";
+import { FIXTURE } from "../train/helpers.js";
 import { textsOf } from "./helpers.js";
 
 const translator = await Translator.load(FIXTURE);

@@ -3,8 +3,8 @@
 import { createHash } from "node:crypto";
 import { rank } from "heed/distributed";
 import { train } from "heed/translate";
-import { PendingLosses } from "../../../dist/translate/losses.js";
-import { Trainer } from "../../../dist/translate/trainer.js";
+import { PendingLosses } from "../../../dist/train/losses.js";
+import { Trainer } from "../../../dist/train/trainer.js";
 import { report } from "./report.js";
 
 const { fault, ...options } = JSON.parse(process.argv[2]);

@@ -2,15 +2,15 @@ import { checkBeam, type Hypothesis, penaltyOf } from "../generate/beam.js";
 import { tokenLimit } from "../generate/decoding.js";
 import { sample } from "../generate/generate.js";
 import type { TransformerModel, TranslationModel } from "../models/index.js";
+import { endsFor, SEARCH_TOKENS, type Stepwise, search, writesAtOnce } from "../models/search.js";
 import { checkDevice, type Device } from "../native/devices.js";
+import { loadModel } from "../pretrained/directory.js";
 import { describe } from "../tensor/dtype.js";
 import { checkCount, checkOptions } from "../tensor/options.js";
 import { getRngState, manualSeed, rand, setRngState } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import { SPECIAL_IDS, type Tokenizer } from "../text/index.js";
-import { loadModel } from "./directory.js";
-import { endsFor, SEARCH_TOKENS, type Stepwise, search, writesAtOnce } from "./search.js";
-import { tidySource } from "./spacing.js";
+import { tidySource } from "../text/spacing.js";
 
 /** Any of `temperature`, `topK` and `topP` replaces beam search with sampling. */
 export interface TranslateOptions {

@@ -4,8 +4,8 @@ import { z } from "zod";
 import type { PresetName } from "../models/index.js";
 import type { RunSizes } from "../models/kind.js";
 import { checkDevice, type Device } from "../native/devices.js";
+import { kindOf, MODEL_NAMES, type ModelName, type ModelOptions } from "../pretrained/directory.js";
 import { MAX_VOCABULARY } from "../text/vocabulary.js";
-import { kindOf, MODEL_NAMES, type ModelName, type ModelOptions } from "./directory.js";
 import type { TrainingEvent } from "./events.js";
 import type { Facts } from "./run-directory.js";
 

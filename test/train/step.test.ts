@@ -4,7 +4,7 @@ import { manualSeed } from "../../src/index.js";
 import { TransformerModel } from "../../src/models/index.js";
 import { SGD } from "../../src/optim/index.js";
 import { encodeCorpus, packBatch, Tokenizer } from "../../src/text/index.js";
-import { accumulatedStep } from "../../src/translate/step.js";
+import { accumulatedStep } from "../../src/train/step.js";
 import { assertNear, values } from "../nn/helpers.js";
 import { ENGLISH, GERMAN } from "./helpers.js";
 

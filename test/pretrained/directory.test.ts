@@ -2,11 +2,11 @@ import { cpSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:
 import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { loadModel, saveModel } from "../../src/translate/directory.js";
-import { Translator } from "../../src/translate/index.js";
+import { loadModel, saveModel } from "../../src/pretrained/directory.js";
+import { Translator } from "../../src/tasks/translate.js";
 import { assertRejects } from "../nn/helpers.js";
 import { scratch } from "../text/helpers.js";
-import { FIXTURE } from "./helpers.js";
+import { FIXTURE } from "../train/helpers.js";
 
 const config = JSON.parse(readFileSync(join(FIXTURE, "config.json"), "utf8"));
 const copy = join(scratch, "model");

@@ -1,6 +1,6 @@
 // What a training run tells its caller.
 import { z } from "zod";
-import type { Profile } from "../autograd/profile.js";
+import type { Profile } from "../capture/profile.js";
 import type { Corpus } from "../text/index.js";
 
 /** The data and the model are ready. */

@@ -4,7 +4,7 @@ import { AsyncTranslator, Translator } from "heed/translate";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { run } from "../docs/helpers.js";
-import { FIXTURE } from "./helpers.js";
+import { FIXTURE } from "../train/helpers.js";
 
 const [here, there] = await Promise.all([Translator.load(FIXTURE), AsyncTranslator.load(FIXTURE, { threads: 1 })]);
 

@@ -1,19 +1,19 @@
 // The training loop. Every rank runs it, and whatever could differ between them is settled together.
 import { setImmediate } from "node:timers/promises";
 import { autocast } from "../autograd/mode.js";
-import { Profiler } from "../autograd/profile.js";
+import { Profiler } from "../capture/profile.js";
 import { gather, share, together } from "../distributed/agreement.js";
 import { broadcast } from "../distributed/collectives.js";
 import { DataParallel } from "../distributed/data-parallel.js";
 import { world } from "../distributed/world.js";
 import { synchronize } from "../native/launch.js";
 import { inverseSqrt, type Optimizer, type Schedule } from "../optim/index.js";
+import type { Model } from "../pretrained/directory.js";
 import { getRngState, setRngState } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type Corpus, packBatch, planBatches } from "../text/index.js";
 import type { Checkpoint, Progress } from "./checkpoint.js";
-import type { Model } from "./directory.js";
 import type { EpochEvent } from "./events.js";
 import type { Keeper } from "./keeper.js";
 import { checkLoss, PendingLosses } from "./losses.js";

@@ -1,10 +1,6 @@
 // Setting a run up: its text, its vocabulary, and the weights that it starts from.
 import { onRankZero, share, together } from "../distributed/agreement.js";
 import { localDevice, world } from "../distributed/world.js";
-import { manualSeed } from "../tensor/random.js";
-import type { Tokenizer } from "../text/index.js";
-import { type Checkpoint, listCheckpoints, loadCheckpoint } from "./checkpoint.js";
-import { encodeText, learnTokenizer, readText } from "./data.js";
 import {
   createModel,
   digestModel,
@@ -12,7 +8,11 @@ import {
   loadModel,
   type ModelOptions,
   readModelOptions,
-} from "./directory.js";
+} from "../pretrained/directory.js";
+import { manualSeed } from "../tensor/random.js";
+import type { Tokenizer } from "../text/index.js";
+import { type Checkpoint, listCheckpoints, loadCheckpoint } from "./checkpoint.js";
+import { encodeText, learnTokenizer, readText } from "./data.js";
 import type { EpochEvent, TrainResult } from "./events.js";
 import { Keeper } from "./keeper.js";
 import { decidingOptions, fineTuning, resolveOptions, type Settings, type TrainOptions } from "./options.js";

@@ -6,9 +6,9 @@ import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { loadSafetensors, saveSafetensors } from "../../src/io/index.js";
-import { loadCheckpoint } from "../../src/translate/checkpoint.js";
-import { Translator } from "../../src/translate/index.js";
-import { startMetrics } from "../../src/translate/metrics.js";
+import { Translator } from "../../src/tasks/translate.js";
+import { loadCheckpoint } from "../../src/train/checkpoint.js";
+import { startMetrics } from "../../src/train/metrics.js";
 import { assertRejects } from "../nn/helpers.js";
 import { scratch, writeScratch } from "../text/helpers.js";
 

@@ -1,12 +1,12 @@
 // One step of training as section 5 of the paper has it. The benchmark times this same function.
-import { type Captured, captureOr } from "../autograd/capture.js";
+import { type Captured, captureOr } from "../capture/capture.js";
 import type { DataParallel } from "../distributed/data-parallel.js";
 import { TransformerModel } from "../models/index.js";
 import { Adam, clipGradNorm, type Optimizer, type Schedule } from "../optim/index.js";
+import type { Model } from "../pretrained/directory.js";
 import { tensor } from "../tensor/create.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
-import type { Model } from "./directory.js";
 import { type Batch, partsOf, type Room, roomFor, roundUp } from "./rounding.js";
 
 interface StepOptions {

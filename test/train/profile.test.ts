@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { train } from "../../src/translate/index.js";
+import { train } from "../../src/tasks/translate.js";
 import { scratch } from "../text/helpers.js";
 import { source, target } from "./helpers.js";
 

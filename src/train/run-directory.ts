@@ -6,8 +6,8 @@ import { join } from "node:path";
 import { z } from "zod";
 import { clip, listOf } from "../io/json.js";
 import { readJson, removeTemporaries, writeJson } from "../io/whole-file.js";
+import { MODEL_FILES } from "../pretrained/directory.js";
 import { pruneCheckpoints } from "./checkpoint.js";
-import { MODEL_FILES } from "./directory.js";
 import { type EpochEvent, epochSchema } from "./events.js";
 
 const FORMAT_VERSION = 1;

@@ -2,8 +2,8 @@
 import { type Hypothesis, nBestSearch } from "../generate/beam.js";
 import { tokenLimit } from "../generate/decoding.js";
 import type { StepModel } from "../generate/index.js";
-import type { NatModel, TranslationModel } from "../models/index.js";
 import { SPECIAL_IDS } from "../text/index.js";
+import type { NatModel, TranslationModel } from "./index.js";
 
 type Ids = ArrayLike<number>;
 

@@ -1,7 +1,7 @@
 // What the tests of `train` share.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { train } from "../../src/translate/index.js";
+import { train } from "../../src/tasks/translate.js";
 import { scratch } from "../text/helpers.js";
 import { source, target } from "./helpers.js";
 

@@ -1,9 +1,9 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { getRngState, manualSeed, oneHot, zeros } from "../../src/index.js";
-import { Translator } from "../../src/translate/index.js";
+import { Translator } from "../../src/tasks/translate.js";
 import { assertNear, leaked } from "../nn/helpers.js";
-import { FIXTURE } from "./helpers.js";
+import { FIXTURE } from "../train/helpers.js";
 
 const translator = await Translator.load(FIXTURE);
 const LINES = ["forty-two", "seven", "ninety-nine", "thirty", "twelve"];

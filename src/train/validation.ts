@@ -1,12 +1,12 @@
 // Trying a model on held-out text, and choosing among epochs by the results.
 import { setImmediate } from "node:timers/promises";
 import { autocast, noGrad } from "../autograd/mode.js";
+import { SEARCH_TOKENS, search } from "../models/search.js";
+import type { SavedModel } from "../pretrained/directory.js";
 import { scope } from "../tensor/scope.js";
 import { bleu, type Corpus, packBatch, planBatches } from "../text/index.js";
-import type { SavedModel } from "./directory.js";
 import type { EpochEvent } from "./events.js";
 import type { Settings } from "./options.js";
-import { SEARCH_TOKENS, search } from "./search.js";
 
 const sentences = (ids: Int32Array, offsets: number[]): Int32Array[] =>
   offsets.slice(1).map((end, i) => ids.subarray(offsets[i], end));

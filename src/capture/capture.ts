@@ -1,4 +1,6 @@
 // `capture`: run a function once for each shape of its arguments, and from then on only the kernels that it launched.
+
+import { mode } from "../autograd/mode.js";
 import { activity } from "../native/launch.js";
 import { Arena } from "../tensor/arena.js";
 import { empty, mapInto } from "../tensor/kernels.js";
@@ -7,7 +9,6 @@ import { precision } from "../tensor/precision.js";
 import { recorder, recordInto } from "../tensor/recorder.js";
 import { callSynchronous, type Synchronous, scope, scopeHolding } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";
-import { mode } from "./mode.js";
 import { Recording } from "./recording.js";
 
 /** A captured function. Disposing it frees its recordings now; a later call records again. */

@@ -4,7 +4,7 @@ import { type Corpus, encodeCorpus, type ReadOptions, Tokenizer } from "../text/
 import { streamFile } from "../text/lines.js";
 import { PackedLines } from "../text/packed-lines.js";
 import { forEachPair } from "../text/pairs.js";
-import { tidySource, tidyTarget } from "./spacing.js";
+import { tidySource, tidyTarget } from "../text/spacing.js";
 
 /** Sentence pairs as a model reads them. */
 export interface Text {

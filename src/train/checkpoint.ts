@@ -9,9 +9,9 @@ import { fileInside } from "../io/inside.js";
 import { listOf } from "../io/json.js";
 import { readJson, removeTemporaries, temporaryPath, writeJson } from "../io/whole-file.js";
 import type { State } from "../nn/index.js";
+import { loadModel, type ModelOptions, type SavedModel, saveModel } from "../pretrained/directory.js";
 import { show } from "../tensor/layout.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { loadModel, type ModelOptions, type SavedModel, saveModel } from "./directory.js";
 import { epochSchema } from "./events.js";
 
 const FORMAT_VERSION = 1;

@@ -1,0 +1,17 @@
+// heed/translate: from parallel text to a translator, as the command line does it.
+
+export type { ModelName } from "../pretrained/directory.js";
+export type {
+  CheckpointEvent,
+  EpochEvent,
+  ProfileEvent,
+  StartEvent,
+  StepEvent,
+  TrainingEvent,
+  TrainResult,
+} from "../train/events.js";
+export type { TrainOptions } from "../train/options.js";
+export { trainStep } from "../train/step.js";
+export { train } from "../train/train.js";
+export { AsyncTranslator, type AsyncTranslatorOptions } from "./async-translator.js";
+export { type TranslateOptions, type Translation, Translator } from "./translator.js";
