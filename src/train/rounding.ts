@@ -31,13 +31,20 @@ function sidesOf({
   ];
 }
 
-/** Room for any of the batches. Spare tokens cost work, so they are at most an eighth; spare sentences are empty. */
-export function roomFor(batches: readonly Batch[]): Room {
+/** The rows in a tile of a GPU's products. */
+const TILE = 128;
+
+/**
+ * Room for any of the batches. Spare sentences are empty. Spare tokens cost work, so they are at most an eighth, and
+ * stop at the tile that holds `batchTokens`: most batches are nearly that large, and one more tile can be a whole wave.
+ */
+export function roomFor(batches: readonly Batch[], batchTokens = Infinity): Room {
   const sides = batches.flatMap(sidesOf);
   const tokens = longestOf(sides.map(({ ids }) => ids.length));
   const unit = powerOfTwo(tokens) / 16;
+  const most = Math.ceil(batchTokens / TILE) * TILE;
   return {
-    tokens: Math.ceil(tokens / unit) * unit,
+    tokens: Math.min(Math.ceil(tokens / unit) * unit, tokens <= most ? most : Infinity),
     sentences: powerOfTwo(longestOf(sides.map(({ offsets }) => offsets.length - 1))),
     maxLength: powerOfTwo(longestOf(sides.flatMap(({ ids, offsets }) => lengthsOf("trainStep", offsets, ids.length)))),
   };

@@ -12,6 +12,8 @@ import { type Batch, partsOf, type Room, roomFor, roundUp } from "./rounding.js"
 interface StepOptions {
   labelSmoothing: number;
   clipNorm?: number;
+  /** The limit that the batches were planned under. */
+  batchTokens?: number;
   /** With this, the other ranks' batches are part of the step too. */
   parallel?: DataParallel;
 }
@@ -84,10 +86,10 @@ export function accumulatedStep(
   model: Model,
   optimizer: Optimizer,
   batches: readonly Batch[],
-  { labelSmoothing, clipNorm, parallel }: StepOptions,
+  { labelSmoothing, clipNorm, batchTokens, parallel }: StepOptions,
 ): Tensor {
   const options = { labelSmoothing, clipNorm, parallel };
-  const room = roomFor(batches);
+  const room = roomFor(batches, batchTokens);
   // Ranks learn their total only as they sum their gradients, so there a weight is a count of tokens and not a share.
   const total = parallel ? 1 : tokensIn(batches);
   const weights = parallel || batches.length > 1 ? batches.map((batch) => tokensIn([batch]) / total) : undefined;

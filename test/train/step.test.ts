@@ -4,6 +4,7 @@ import { manualSeed } from "../../src/index.js";
 import { TransformerModel } from "../../src/models/index.js";
 import { SGD } from "../../src/optim/index.js";
 import { encodeCorpus, packBatch, Tokenizer } from "../../src/text/index.js";
+import { roomFor } from "../../src/train/rounding.js";
 import { accumulatedStep } from "../../src/train/step.js";
 import { assertNear, values } from "../nn/helpers.js";
 import { ENGLISH, GERMAN } from "./helpers.js";
@@ -49,6 +50,16 @@ test("clipping scales the whole accumulated gradient, and only one that is too l
     1e-6,
   );
   assertNear(step(UNEQUAL, norm * 2).gradient, whole.gradient);
+});
+
+test("a batch is not rounded past the tile that holds the batch limit, unless it is itself longer", () => {
+  const rounded = (tokens, limit) => {
+    const [ids, offsets] = [new Int32Array(tokens), [0, tokens]];
+    const batch = { source: ids, target: ids, labels: ids, sourceOffsets: offsets, targetOffsets: offsets };
+    return roomFor([batch], limit).tokens;
+  };
+  assert.equal([rounded(24_990, 25_000), rounded(24_990, undefined)], [25_088, 26_624]);
+  assert.equal([rounded(20_000, 25_000), rounded(300, 100)], [20_480, 320]);
 });
 
 test.run();
