@@ -1,6 +1,8 @@
 // The functions that JavaScript sees, declared in src/native/addon.ts. Each JavaScript thread has its own Addon.
 #include <napi.h>
+#include <sys/file.h>
 
+#include <cerrno>
 #include <map>
 
 #include "addon/signatures.h"
@@ -74,6 +76,7 @@ class Addon : public Napi::Addon<Addon> {
     define<&Addon::reset_peak>(exports, "resetPeak");
     define<&Addon::join_ranks>(exports, "joinRanks");
     define<&Addon::leave_ranks>(exports, "leaveRanks");
+    define<&Addon::lock_file>(exports, "lockFile");
   }
 
  private:
@@ -239,6 +242,11 @@ class Addon : public Napi::Addon<Addon> {
   Napi::Value leave_ranks(Arguments) {
     collective::ranks().leave();
     return {};
+  }
+
+  Napi::Value lock_file(Arguments info) {
+    const int file = int(whole_number(number(info[0]), 0, 1 << 30));
+    return Napi::Boolean::New(info.Env(), flock(file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK);
   }
 
   std::map<int, Place> places_;

@@ -3,6 +3,7 @@
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { Command } from "commander";
+import { print } from "./output.js";
 import { plotCommand } from "./plot.js";
 import { scoreCommand } from "./score.js";
 import { trainCommand } from "./train.js";
@@ -18,24 +19,24 @@ program
   .description("print the instruction set, the threads, the GPUs and how the addon was built")
   .action(async () => {
     const { simd, availableSimd, threads, cuda, build } = (await import("../native/runtime.js")).info();
-    console.log(`heed ${version} on Node ${process.versions.node}, ${process.platform} ${process.arch}`);
-    console.log(`instruction set: ${simd} (available: ${availableSimd.join(", ")})`);
-    console.log(`threads: ${threads}`);
+    await print(`heed ${version} on Node ${process.versions.node}, ${process.platform} ${process.arch}\n`);
+    await print(`instruction set: ${simd} (available: ${availableSimd.join(", ")})\n`);
+    await print(`threads: ${threads}\n`);
     const problem = (await import("../native/devices.js")).gpuProblem();
     const cards = cuda.map(
       (gpu) => `${gpu.name} (sm_${gpu.architecture}, ${Math.round(gpu.totalBytes / 2 ** 30)} GiB)`,
     );
-    console.log(`GPUs: ${problem ? `none: ${problem}` : cards.join(", ")}`);
+    await print(`GPUs: ${problem ? `none: ${problem}` : cards.join(", ")}\n`);
     const { MPI_LIBRARY } = await import("../native/addon.js");
-    console.log(`MPI: ${existsSync(MPI_LIBRARY) ? "built" : "not built, so mpirun cannot start heed"}`);
-    console.log(`addon: built by ${build.tool} with ${build.compiler}${build.cuda ? ` and CUDA ${build.cuda}` : ""}`);
+    await print(`MPI: ${existsSync(MPI_LIBRARY) ? "built" : "not built, so mpirun cannot start heed"}\n`);
+    await print(`addon: built by ${build.tool} with ${build.compiler}${build.cuda ? ` and CUDA ${build.cuda}` : ""}\n`);
   });
 
-// A reader such as `head` may stop listening, which is no failure.
-process.stdout.on("error", (error: NodeJS.ErrnoException) => {
-  if (error.code !== "EPIPE") console.error(`heed: cannot write to standard output: ${error.message}`);
-  process.exit(error.code === "EPIPE" ? 0 : 1);
-});
+/** Help and the version are output too. */
+function usePrint(command: Command): void {
+  command.configureOutput({ writeOut: print }).commands.forEach(usePrint);
+}
+usePrint(program);
 
 try {
   await program.parseAsync();

@@ -3,6 +3,7 @@ import { checkAligned } from "../text/corpus.js";
 import { type BleuOptions, bleu, chrf, formatBleu, formatChrf, type ReadOptions, readLines } from "../text/index.js";
 import { ENCODING } from "./flags.js";
 import { input, inputName } from "./input.js";
+import { print } from "./output.js";
 
 /** `heed score`. */
 export const scoreCommand: Command = new Command("score")
@@ -17,5 +18,5 @@ export const scoreCommand: Command = new Command("score")
     for await (const group of input(file, { encoding })) groups.push(group);
     const lines = groups.flat();
     checkAligned(reference, references, inputName(file), lines);
-    console.log(`${formatBleu(bleu(lines, references, { tokenize }))}\n${formatChrf(chrf(lines, references))}`);
+    await print(`${formatBleu(bleu(lines, references, { tokenize }))}\n${formatChrf(chrf(lines, references))}\n`);
   });

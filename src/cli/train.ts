@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { Command, Option } from "commander";
 import type { TrainingEvent, TrainOptions, TrainResult } from "../tasks/translate.js";
 import { count, DEVICE, ENCODING, number } from "./flags.js";
+import { print } from "./output.js";
 import { duration, Progress } from "./progress.js";
 
 /** `train` names its options in camel case, but here they were typed as flags. */
@@ -13,13 +14,17 @@ function withFlags(error: Error): Error {
   return new Error(message.replace(/^\w+(?=:)|\b([a-z]+[A-Z]\w+|source|target|pairs)\b/g, flag) + got);
 }
 
-/** Aborts at Ctrl-C or a scheduler's SIGTERM, with the exit status as the reason. A second one ends the process. */
+/** Ctrl-C, a terminal that closes, and the ways in which schedulers say that time is up. */
+const STOPPING = ["SIGINT", "SIGTERM", "SIGHUP", "SIGXCPU", "SIGUSR2"] as const;
+
+/** Aborts at any of them, with the exit status as the reason. A second Ctrl-C or SIGTERM ends the process. */
 function abortOnSignals(controller: AbortController): void {
   let first: number | undefined;
-  for (const name of ["SIGINT", "SIGTERM"] as const) {
+  for (const name of STOPPING) {
     process.on(name, () => {
-      first ??= performance.now();
       controller.abort(128 + constants.signals[name]);
+      if (name !== "SIGINT" && name !== "SIGTERM") return;
+      first ??= performance.now();
       // npm passes Ctrl-C on to a process that has had it from the terminal too, which is not a second press.
       if (performance.now() - first > 1000) process.exit(controller.signal.reason);
     });
@@ -39,14 +44,13 @@ async function run({ dFf, ...flags }: TrainOptions & { dFf?: number }): Promise<
   const { rank, size } = world();
   const [progress, controller] = [new Progress(size), new AbortController()];
   if (rank > 0) abortOnSignals(controller);
-  let [started, saved] = [false, 0];
+  let [started, saved, profile] = [false, 0, ""];
   const onEvent = (event: TrainingEvent): void => {
     // Until the start there is nothing to save, and Ctrl-C ends the process at once.
     if (event.type === "start") abortOnSignals(controller);
     if (event.type === "start" || event.type === "checkpoint") [started, saved] = [true, event.step];
-    if (event.type !== "profile") return void progress.show(event);
-    progress.stop();
-    console.log(`${event.profile}`);
+    if (event.type === "profile") profile = `${event.profile}\n`;
+    progress.show(event);
   };
   try {
     const result = await train({ ...flags, dFF: dFf, signal: controller.signal, onEvent }).finally(() =>
@@ -66,6 +70,8 @@ async function run({ dFf, ...flags }: TrainOptions & { dFf?: number }): Promise<
     console.error(`Stopped after step ${saved}. The same command with --resume continues from there`);
     process.exitCode = error as number;
   }
+  // Last, since output that cannot be written ends the process.
+  if (profile) await print(profile);
 }
 
 /** `heed train`. */

@@ -1,10 +1,10 @@
-import { once } from "node:events";
 import { Command, InvalidArgumentError, Option } from "commander";
 import type { Device } from "../native/devices.js";
 import type { TranslateOptions, Translator } from "../tasks/translate.js";
 import type { ReadOptions } from "../text/index.js";
 import { count, DEVICE, ENCODING, number } from "./flags.js";
 import { input } from "./input.js";
+import { print } from "./output.js";
 
 type Flags = TranslateOptions & ReadOptions & { nBest?: number; device?: Device };
 
@@ -49,10 +49,10 @@ async function translate(directory: string, file: string | undefined, flags: Fla
     while (arrived.length > 0) {
       const lines = arrived.splice(0, Math.ceil(WINDOW / nBest));
       try {
-        if (!process.stdout.write(format(translator, lines, done, flags))) await once(process.stdout, "drain");
+        await print(format(translator, lines, done, flags));
       } catch (error) {
         if (!(error instanceof LineTooLongError)) throw error;
-        process.stdout.write(format(translator, lines.slice(0, error.line - 1), done, flags));
+        await print(format(translator, lines.slice(0, error.line - 1), done, flags));
         throw new LineTooLongError(done + error.line, error.tokens, error.limit);
       }
       done += lines.length;

@@ -20,9 +20,13 @@ const REBUILD =
   "Install CMake and Open MPI (on Debian: cmake, openmpi-bin and libopenmpi-dev), and run " +
   "`HEED_MPI=1 npm rebuild heed`, or in a clone `HEED_MPI=1 npm install`";
 
-/** How many ranks the launcher says it started. The second name is MPICH's, and one task of Slurm's has it too. */
-function launchedRanks({ OMPI_COMM_WORLD_SIZE, PMI_SIZE } = process.env): number {
-  return Number(OMPI_COMM_WORLD_SIZE ?? (PMI_SIZE === "1" ? 0 : PMI_SIZE));
+/** What a launcher says of this process, if one started it as a rank. PMIx tells a rank only its own number. */
+export function launchedAs(env = process.env): { size: number } | { rank: number } | undefined {
+  if (env.OMPI_COMM_WORLD_SIZE) return { size: Number(env.OMPI_COMM_WORLD_SIZE) };
+  // The first two names are MPICH's and MVAPICH's. Slurm also gives its names to a task that is alone.
+  const size = env.PMI_SIZE ?? env.MV2_COMM_WORLD_SIZE ?? (env.PMIX_RANK && env.SLURM_STEP_NUM_TASKS);
+  if (size) return Number(size) > 1 ? { size: Number(size) } : undefined;
+  return env.PMIX_RANK ? { rank: Number(env.PMIX_RANK) } : undefined;
 }
 
 /** Whether mpirun bound this process to some cores without being asked to. */
@@ -33,7 +37,8 @@ function boundByDefault(env = process.env): boolean {
 
 function startMpi(): ReturnType<typeof addon.joinRanks> {
   if (!isMainThread) throw new Error("under mpirun, only a process's main thread can work with the other ranks");
-  if (!existsSync(MPI_LIBRARY)) throw new Error(`mpirun started this heed, which was built without MPI. ${REBUILD}`);
+  if (!existsSync(MPI_LIBRARY))
+    throw new Error(`a launcher such as mpirun started this heed, which was built without MPI. ${REBUILD}`);
   try {
     return addon.joinRanks(MPI_LIBRARY, boundByDefault());
   } catch (cause) {
@@ -42,11 +47,12 @@ function startMpi(): ReturnType<typeof addon.joinRanks> {
 }
 
 function join(): World {
-  const launched = launchedRanks();
+  const launched = launchedAs();
   if (!launched) return { rank: 0, size: 1, localRank: 0, localSize: 1, connected: false };
   const { sharers, ...place } = startMpi();
-  if (place.size !== launched) {
-    throw new Error(`${launched} ranks were started, but MPI sees ${place.size}: use the mpirun of heed's own MPI`);
+  if ("size" in launched ? place.size !== launched.size : place.rank !== launched.rank) {
+    const told = "size" in launched ? `${launched.size} ranks were started` : `this is rank ${launched.rank}`;
+    throw new Error(`${told}, but MPI sees ${place.size}: use the mpirun of heed's own MPI`);
   }
   // A rank that fails must not wait for the others. When it exits without leaving, mpirun ends them.
   process.on("exit", (status) => status || leave());

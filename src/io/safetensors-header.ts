@@ -28,7 +28,20 @@ export interface Entry {
   type: StoredType;
   shape: readonly number[];
   start: number;
+  /** The CRC-32 of its bytes, if heed wrote the file. */
+  checksum?: number;
 }
+
+/** What a header says. */
+export interface Header {
+  /** In the order of their bytes. */
+  entries: Entry[];
+  /** Its metadata, if heed wrote the file. */
+  notes: Record<string, string>;
+}
+
+/** The note that has the checksums, in hexadecimal, in the order of the tensors' bytes. */
+const CHECKSUMS = "heed.crc32";
 
 const count = z.int().nonnegative();
 const entrySchema = z.object({
@@ -56,8 +69,8 @@ export async function readExactly(file: FileHandle, bytes: Uint8Array, position:
   return bytes;
 }
 
-/** The tensors of a file in the order of their bytes, which must cover the rest of it exactly. */
-export async function readHeader(file: FileHandle): Promise<Entry[]> {
+/** The header of a file, whose tensors must cover the rest of it exactly. */
+export async function readHeader(file: FileHandle): Promise<Header> {
   const { size } = await file.stat();
   const first = Buffer.from(await readExactly(file, new Uint8Array(8), 0));
   if (first.toString() === "version ") throw new Error("it is a Git LFS pointer: `git lfs pull` fetches the file");
@@ -78,32 +91,38 @@ export async function readHeader(file: FileHandle): Promise<Entry[]> {
     }
     return { name, type: data.dtype, shape: data.shape, begin: data.data_offsets[0], end: data.data_offsets[1] };
   });
+  // A program that edits tensors may pass on metadata that no longer holds. The safetensors library puts it first.
+  const notes = ((Object.keys(header).at(-1) === "__metadata__" && header.__metadata__) || {}) as Header["notes"];
+  const checksums = notes[CHECKSUMS]?.split(" ", described.length);
   let covered = 0;
   const entries = described
     .sort((a, b) => a.begin - b.begin || a.end - b.end)
-    .map(({ name, type, shape, begin, end }) => {
+    .map(({ name, type, shape, begin, end }, i) => {
       if (begin !== covered)
         throw new Error(`"${clip(name)}" ${begin < covered ? "overlaps another tensor" : "follows a hole"}`);
       if (end - begin !== sizeOf(shape) * STORED_BYTES[type])
         throw new Error(`the bytes of "${clip(name)}" do not fit its shape`);
       covered = end;
-      return { name, type, shape, start: 8 + length + begin };
+      return { name, type, shape, start: 8 + length + begin, checksum: checksums && Number.parseInt(checksums[i], 16) };
     });
   const left = size - 8 - length - covered;
   if (left !== 0)
     throw new Error(left < 0 ? `it is cut off, ${-left} bytes short` : `it has ${left} bytes after its last tensor`);
-  return entries;
+  return { entries, notes };
 }
 
 /** The length and header for tensors whose bytes will follow in this order, padded so that they start aligned. */
-export function encodeHeader(entries: readonly Omit<Entry, "start">[]): Buffer {
+export function encodeHeader(entries: readonly Required<Omit<Entry, "start">>[], notes: Header["notes"]): Buffer {
   let end = 0;
   const described = entries.map(({ name, type, shape }) => {
     const begin = end;
     end += sizeOf(shape) * STORED_BYTES[type];
     return [name, { dtype: type, shape, data_offsets: [begin, end] }];
   });
-  const text = JSON.stringify(Object.fromEntries(described));
+  const checksums = entries.map(({ checksum }) => checksum.toString(16)).join(" ");
+  // transformers opens only files that name a format, and PyTorch's layouts are heed's.
+  const metadata = { format: "pt", ...notes, [CHECKSUMS]: checksums };
+  const text = JSON.stringify(Object.fromEntries([...described, ["__metadata__", metadata]]));
   surveyJson(text); // what could not be read back is not written
   const json = Buffer.from(text);
   const header = Buffer.alloc(8 + Math.ceil(json.length / 8) * 8, " ");

@@ -1,14 +1,17 @@
 // Tensors to and from safetensors files, a chunk at a time, so that a file may be larger than any one buffer.
 import { type FileHandle, open } from "node:fs/promises";
+import { crc32 } from "node:zlib";
 import { addon, type HostArray } from "../native/addon.js";
 import "../ops/index.js";
 import { allocate } from "../tensor/create.js";
 import { BYTES, type DType, describe } from "../tensor/dtype.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { bytesOf, CHUNK_BYTES } from "../tensor/transfer.js";
+import { clip } from "./json.js";
 import {
   type Entry,
   encodeHeader,
+  type Header,
   readExactly,
   readHeader,
   STORED_BYTES,
@@ -52,26 +55,36 @@ const LOADED_AS: Record<StoredType, [DType, ((bytes: ArrayBuffer) => HostArray)?
   BOOL: ["bool", (bytes) => new Uint8Array(bytes).map((byte) => Math.min(byte, 1))],
 };
 
-async function readInto(x: Tensor, file: FileHandle, { type, start }: Entry): Promise<void> {
+async function readInto(x: Tensor, file: FileHandle, { name, type, start, checksum }: Entry): Promise<void> {
   const [width, convert] = [STORED_BYTES[type], LOADED_AS[type][1]];
+  let found = 0;
   for (let first = 0; first < x.size; first += CHUNK_BYTES / width) {
     const bytes = new Uint8Array(Math.min(CHUNK_BYTES, (x.size - first) * width));
     await readExactly(file, bytes, start + first * width);
+    if (checksum !== undefined) found = crc32(bytes, found);
     addon.upload(x.storage.handle, first * BYTES[x.dtype], convert ? convert(bytes.buffer) : bytes);
   }
+  if (found !== (checksum ?? 0))
+    throw new Error(`it is damaged: the bytes of "${clip(name)}" do not match their checksum`);
 }
 
 /** The tensors of a safetensors file, on the CPU. F16 becomes float32, and every integer type int32. */
 export async function loadSafetensors(path: string): Promise<Map<string, Tensor>> {
+  return (await loadWithNotes(path)).state;
+}
+
+/** The same, with the notes that `saveWithNotes` was given. */
+export async function loadWithNotes(path: string): Promise<{ state: Map<string, Tensor>; notes: Header["notes"] }> {
   const state = new Map<string, Tensor>();
   const file = await open(path);
   try {
-    for (const entry of await readHeader(file)) {
+    const { entries, notes } = await readHeader(file);
+    for (const entry of entries) {
       const x = allocate("loadSafetensors", entry.shape, { dtype: LOADED_AS[entry.type][0] });
       state.set(entry.name, x);
       await readInto(x, file, entry);
     }
-    return state;
+    return { state, notes };
   } catch (cause) {
     for (const x of state.values()) x.dispose();
     throw new Error(`cannot load ${path}: ${(cause as Error).message}`, { cause });
@@ -81,7 +94,16 @@ export async function loadSafetensors(path: string): Promise<Map<string, Tensor>
 }
 
 /** Writes the values that `state` has at the call. The file appears whole or not at all. */
-export async function saveSafetensors(path: string, state: ReadonlyMap<string, Tensor>): Promise<void> {
+export function saveSafetensors(path: string, state: ReadonlyMap<string, Tensor>): Promise<void> {
+  return saveWithNotes(path, state, {});
+}
+
+/** The same, with some text in the file's metadata. */
+export async function saveWithNotes(
+  path: string,
+  state: ReadonlyMap<string, Tensor>,
+  notes: Header["notes"],
+): Promise<void> {
   if (!(state instanceof Map))
     throw new TypeError(`saveSafetensors: expected a Map of tensors, got ${describe(state)}`);
   const named: [string, Tensor][] = [...state];
@@ -94,6 +116,10 @@ export async function saveSafetensors(path: string, state: ReadonlyMap<string, T
   }
   // Widest first, so that every tensor is aligned for readers that map the file.
   named.sort(([, a], [, b]) => BYTES[b.dtype] - BYTES[a.dtype]);
-  const header = encodeHeader(named.map(([name, { dtype, shape }]) => ({ name, type: STORED_AS[dtype], shape })));
-  await writeWhole(path, [header, ...named.flatMap(([, x]) => bytesOf(x))]);
+  const chunks = named.map(([, x]) => bytesOf(x));
+  const entries = named.map(([name, { dtype, shape }], i) => {
+    const checksum = chunks[i].reduce((sum, bytes) => crc32(bytes, sum), 0);
+    return { name, type: STORED_AS[dtype], shape, checksum };
+  });
+  await writeWhole(path, [encodeHeader(entries, notes), ...chunks.flat()]);
 }

@@ -1,7 +1,7 @@
 // Files that appear whole or not at all, whether the process is killed or the disk fills up.
 import { randomUUID } from "node:crypto";
-import { readdir, rename, rm, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { chmod, chown, type FileHandle, open, readdir, rename, rm, stat, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import type { z } from "zod";
 import { conform, readJsonFile } from "./json.js";
 
@@ -17,12 +17,41 @@ export async function removeTemporaries(directory: string): Promise<void> {
   }
 }
 
+/** What a file system answers if it cannot sync, as on some network mounts, or a folder may be written but not read. */
+const CANNOT_SYNC = ["EINVAL", "ENOTSUP", "ENOSYS", "EBADF", "EACCES"];
+
+function unlessUnsupported(error: NodeJS.ErrnoException): void {
+  if (!CANNOT_SYNC.includes(error.code ?? "")) throw error;
+}
+
+/** Makes the names in a directory outlast a power cut. */
+export async function syncDirectory(path: string): Promise<void> {
+  const sync = (handle: FileHandle): Promise<void> => handle.sync().finally(() => handle.close());
+  await open(path).then(sync).catch(unlessUnsupported);
+}
+
+/** Gives `path` the owner, group and mode of `old`, as far as this user and this file system may. */
+export async function inheritAccess(path: string, old: string): Promise<void> {
+  const before = await stat(old).catch(() => undefined);
+  if (!before) return;
+  await chown(path, before.uid, before.gid).catch(() => chown(path, -1, before.gid).catch(() => {}));
+  await chmod(path, before.mode).catch(() => {});
+}
+
 /** Writes under another name, and renames the file once all of it is on the disk. */
 export async function writeWhole(path: string, data: string | Iterable<Uint8Array>): Promise<void> {
   const temporary = temporaryPath(path);
   try {
-    await writeFile(temporary, data, { flush: true });
+    const file = await open(temporary, "wx");
+    try {
+      await inheritAccess(temporary, path);
+      await writeFile(file, data);
+      await file.sync().catch(unlessUnsupported);
+    } finally {
+      await file.close();
+    }
     await rename(temporary, path);
+    await syncDirectory(dirname(path));
   } catch (cause) {
     await rm(temporary, { force: true }).catch(() => {});
     throw new Error(`cannot save ${path}: ${(cause as Error).message}`, { cause });

@@ -54,6 +54,8 @@ interface Addon {
   /** Opens heed-mpi.so and starts MPI. The fields are those of `Ranks` in native/collective/ranks.h. */
   joinRanks(path: string, mayUnbind: boolean): Record<"rank" | "size" | "localRank" | "localSize" | "sharers", number>;
   leaveRanks(): void;
+  /** Locks an open file until it is closed, where the file system has locks. False if another holds the lock. */
+  lockFile(descriptor: number): boolean;
 }
 
 // The tests name the simulator here.

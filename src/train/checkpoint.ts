@@ -1,13 +1,13 @@
 // Checkpoints: model directories with two more files, which hold the rest of a run's state. See docs/formats.md.
 
 import { existsSync } from "node:fs";
-import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
+import { mkdir, readdir, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { loadSafetensors, saveSafetensors } from "../io/index.js";
 import { fileInside } from "../io/inside.js";
 import { listOf } from "../io/json.js";
-import { readJson, removeTemporaries, temporaryPath, writeJson } from "../io/whole-file.js";
+import { readJson, removeTemporaries, syncDirectory, temporaryPath, writeJson } from "../io/whole-file.js";
 import type { State } from "../nn/index.js";
 import { loadModel, type ModelOptions, type SavedModel, saveModel } from "../pretrained/directory.js";
 import { show } from "../tensor/layout.js";
@@ -56,12 +56,6 @@ export async function pruneCheckpoints(directory: string, keep: number): Promise
   await removeTemporaries(directory);
 }
 
-/** Makes the names in a directory outlast a power cut. */
-async function flushDirectory(path: string): Promise<void> {
-  const handle = await open(path);
-  await handle.sync().finally(() => handle.close());
-}
-
 /** Adds a checkpoint to `directory`, whole or not at all, and returns its path. */
 export async function saveCheckpoint(directory: string, checkpoint: Checkpoint): Promise<string> {
   const { options, progress, tensors } = checkpoint;
@@ -73,9 +67,8 @@ export async function saveCheckpoint(directory: string, checkpoint: Checkpoint):
     const named = GROUPS.flatMap((group) => [...tensors[group]].map(([name, x]) => [`${group}.${name}`, x] as const));
     await saveSafetensors(join(temporary, FILES.tensors), new Map(named));
     await writeJson(join(temporary, FILES.progress), { formatVersion: FORMAT_VERSION, ...progress });
-    await flushDirectory(temporary);
     await rename(temporary, path);
-    await flushDirectory(directory);
+    await syncDirectory(directory);
     return path;
   } catch (cause) {
     await rm(temporary, { recursive: true, force: true }).catch(() => {});

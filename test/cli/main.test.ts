@@ -112,6 +112,16 @@ test("a reader that stops listening is no failure", async () => {
   assert.equal(await once(child, "close"), [0, null]);
 });
 
+test("output that does not fit is an error, from every command that has any", () => {
+  // The limit is 1 KiB, so each command can write a few bytes more.
+  const commands = [["translate", FIXTURE, source], ["score", target, target], ["info"], ["plot", "training", "-h"]];
+  for (const args of commands) {
+    const script = `ulimit -f 1; exec "$@" >> '${writeScratch("full", "x".repeat(1020))}'`;
+    const result = spawnSync("bash", ["-c", script, "bash", process.execPath, MAIN, ...args], { encoding: "utf8" });
+    assertFails(result, /^heed: cannot write to standard output: EFBIG/);
+  }
+});
+
 test("score prints BLEU and chrF, and refuses files of unequal length", () => {
   const reference = writeScratch("reference", "a b c d e.\n");
   // The geometric mean of 4/5, 3/4, 2/3 and 1/2.

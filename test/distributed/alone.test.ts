@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { allReduce, broadcast, DataParallel, localDevice, localRank, rank, size } from "../../src/distributed/index.js";
+import { launchedAs } from "../../src/distributed/world.js";
 import { defineOp, ones, randn, scope, tensor } from "../../src/index.js";
 import { MPI_LIBRARY } from "../../src/native/addon.js";
 import { Linear, Sequential } from "../../src/nn/index.js";
@@ -18,6 +19,20 @@ test("a process that mpirun did not start is the only rank, and has not loaded M
   assert.equal([rank, size, localRank, localDevice("cuda:1")], [0, 1, 0, "cuda:1"]);
   assert.equal(broadcast(allReduce(tensor([1, 2]))).toArray(), [1, 2]);
   if (process.platform === "linux") assert.not.match(readFileSync("/proc/self/maps", "utf8"), /libmpi|heed-mpi/);
+});
+
+test("each launcher's ranks are told from a task that is alone", () => {
+  for (const [env, expected] of [
+    [{ PMIX_RANK: "0", SLURM_STEP_NUM_TASKS: "4" }, { size: 4 }],
+    [{ PMIX_RANK: "0", SLURM_STEP_NUM_TASKS: "1" }, undefined],
+    [{ SLURM_STEP_NUM_TASKS: "4" }, undefined],
+    [{ PMIX_RANK: "3" }, { rank: 3 }],
+    [{ PMI_SIZE: "2" }, { size: 2 }],
+    [{ PMI_SIZE: "1" }, undefined],
+    [{ OMPI_COMM_WORLD_SIZE: "1", PMIX_RANK: "0", SLURM_STEP_NUM_TASKS: "4" }, { size: 1 }],
+  ]) {
+    assert.equal(launchedAs(env), expected);
+  }
 });
 
 for (const dtype of ["float32", "float64", "bfloat16"]) {

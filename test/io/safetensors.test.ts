@@ -1,5 +1,5 @@
 import { deepStrictEqual } from "node:assert/strict";
-import { mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { chmodSync, mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { test } from "uvu";
@@ -69,8 +69,24 @@ test("any state comes back with the same names, types, shapes and values", async
 
 test("the bytes are those of the format: a padded header, then the widest type first", async () => {
   await saveSafetensors(path, new Map(Object.entries({ b: tensor([true]), f: tensor([1]) })));
-  const json = JSON.stringify({ f: entry("F32", [1], 0, 4), b: entry("BOOL", [1], 4, 5) }).padEnd(112);
+  const __metadata__ = { format: "pt", "heed.crc32": "aca16a6a a505df1b" };
+  const json = JSON.stringify({ f: entry("F32", [1], 0, 4), b: entry("BOOL", [1], 4, 5), __metadata__ }).padEnd(176);
   assert.equal(readFileSync(path), readFileSync(file(json, [0, 0, 0x80, 0x3f, 1])));
+});
+
+test("changed bytes are refused, unless another program wrote the file and passed the metadata on", async () => {
+  const [f, __metadata__] = [entry("F32", [1], 0, 4), { "heed.crc32": "aca16a6a" }];
+  await assertRejects(loadSafetensors(file({ f, __metadata__ }, [0, 0, 0, 0])), /damaged: the bytes of "f"/);
+  assert.equal(values((await loadSafetensors(file({ __metadata__, f }, [0, 0, 0, 0]))).get("f")), [0]);
+});
+
+test("a file that is saved over keeps its mode", async () => {
+  await saveSafetensors(path, new Map());
+  for (const mode of [0o600, 0o666]) {
+    chmodSync(path, mode);
+    await saveSafetensors(path, new Map());
+    assert.is(statSync(path).mode & 0o777, mode);
+  }
 });
 
 test("a tensor larger than one chunk keeps every value", async () => {

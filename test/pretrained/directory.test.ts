@@ -6,7 +6,7 @@ import { loadModel, saveModel } from "../../src/pretrained/directory.js";
 import { Translator } from "../../src/tasks/translate.js";
 import { assertRejects } from "../nn/helpers.js";
 import { scratch } from "../text/helpers.js";
-import { FIXTURE } from "../train/helpers.js";
+import { assertSameFile, FIXTURE } from "../train/helpers.js";
 
 const config = JSON.parse(readFileSync(join(FIXTURE, "config.json"), "utf8"));
 const copy = join(scratch, "model");
@@ -16,11 +16,9 @@ const setOptions = (changes) => setConfig({ options: { ...config.options, ...cha
 
 test.before.each(() => cpSync(FIXTURE, copy, { recursive: true }));
 
-test("what is saved today is format 1, byte for byte", async () => {
+test("what is saved today is format 1, byte for byte but for its checksums", async () => {
   await saveModel(scratch, config.options, await loadModel(FIXTURE));
-  for (const file of ["config.json", "model.safetensors", "tokenizer.json"]) {
-    assert.ok(readFileSync(join(scratch, file)).equals(readFileSync(join(FIXTURE, file))), file);
-  }
+  for (const file of ["config.json", "model.safetensors", "tokenizer.json"]) assertSameFile(scratch, FIXTURE, file);
 });
 
 test("a config with a byte-order mark and a note of the user's own still opens", async () => {

@@ -12,7 +12,7 @@ import { assertClose, assertThrows } from "../helpers.js";
 import { fixtureOf } from "../models/rivals.js";
 import { assertRejects } from "../nn/helpers.js";
 import { scratch } from "../text/helpers.js";
-import { ENGLISH, FIXTURE, GERMAN, source, target } from "./helpers.js";
+import { assertSameFile, ENGLISH, FIXTURE, GERMAN, source, target } from "./helpers.js";
 import { newPlace, run, weightsOf } from "./runs.js";
 
 const KINDS = MODEL_NAMES.filter((kind) => kind !== "transformer");
@@ -31,7 +31,7 @@ for (const kind of KINDS) {
     const loaded = await loadModel(fixtureOf(kind));
     await saveModel(scratch, loaded.options, loaded);
     assert.equal(configOf(scratch), configOf(fixtureOf(kind)));
-    assert.ok(weightsOf(scratch).equals(weightsOf(fixtureOf(kind))));
+    assertSameFile(scratch, fixtureOf(kind), "model.safetensors");
   });
 
   test(`${kind}: it learns the pairs from nothing`, async () => {
