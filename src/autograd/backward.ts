@@ -1,10 +1,10 @@
 // Reverse-mode differentiation. A node runs once every node that used its value has added to its gradient.
 import { activity } from "../native/launch.js";
+import { touchesGradient } from "../native/observers.js";
 import { describe } from "../tensor/dtype.js";
 import { converted, copy, filled, map, mapInto, sumTo } from "../tensor/kernels.js";
 import { broadcastsTo, isContiguous, sameShape, show } from "../tensor/layout.js";
 import { mixable, precision } from "../tensor/precision.js";
-import { recorder } from "../tensor/recorder.js";
 import { closeScope, openScope, scope } from "../tensor/scope.js";
 import { checkAlike, Tensor } from "../tensor/tensor.js";
 import { type Gradient, Node, type Target, targetOf } from "./graph.js";
@@ -12,33 +12,33 @@ import { noGrad } from "./mode.js";
 
 /** Whether `x` can be added to in place without anyone else seeing it. */
 function isPrivate(x: Tensor): boolean {
-  return x.storage.holders === 1 && isContiguous(x.dims, x.strides);
+  return x.store.holders === 1 && isContiguous(x.dims, x.strides);
 }
 
 /** The sum so far, if it can be added to in place. A leaf's always is, as in PyTorch, whoever else is looking at it. */
 function writableSum(target: Target): Tensor | null {
-  if (recorder.now && target instanceof Tensor) recorder.now.touchesGradient(target, true);
-  if (target.gradient?.disposed) target.gradient = null;
-  const sum = target.gradient;
+  if (target instanceof Tensor) touchesGradient(target, true);
+  if (target.accumulated?.disposed) target.accumulated = null;
+  const sum = target.accumulated;
   if (!sum || (target instanceof Node && !isPrivate(sum))) return null;
-  sum.storage.version++;
+  sum.store.version++;
   return sum;
 }
 
 /** `held` is outside every scope, and the target takes it over. */
 function setSum(target: Target, held: Tensor): void {
-  target.gradient?.dispose();
-  target.gradient = held;
+  target.accumulated?.dispose();
+  target.accumulated = held;
 }
 
 /** Adds a gradient that is outside every scope to a target's sum, and disposes it unless it has become that sum. */
 function addTo(target: Target, held: Tensor): void {
   const sum = writableSum(target);
   if (sum) mapInto(sum, "add", sum, held);
-  else if (!target.gradient) setSum(target, target instanceof Node || isPrivate(held) ? held : copy(held).hold());
-  else if (isPrivate(held)) setSum(target, mapInto(held, "add", held, target.gradient));
-  else setSum(target, map("add", target.gradient, held).hold());
-  if (target.gradient !== held) held.dispose();
+  else if (!target.accumulated) setSum(target, target instanceof Node || isPrivate(held) ? held : copy(held).hold());
+  else if (isPrivate(held)) setSum(target, mapInto(held, "add", held, target.accumulated));
+  else setSum(target, map("add", target.accumulated, held).hold());
+  if (target.accumulated !== held) held.dispose();
 }
 
 /** Checks what an op returned for one argument, and sums it over the axes that broadcasting added. */
@@ -55,7 +55,7 @@ function checkRunnable(node: Node): void {
     throw new Error(`backward: it has already run through this ${node.name}, and freed it. Compute the value again.`);
   }
   for (let saved = node.saved; saved; saved = saved.next) {
-    if (saved.tensor.storage.version === saved.version) continue;
+    if (saved.tensor.store.version === saved.version) continue;
     const shape = show(saved.tensor.dims);
     throw new Error(`backward: a tensor of shape ${shape} that ${node.name} saved has since been changed in place`);
   }
@@ -63,8 +63,8 @@ function checkRunnable(node: Node): void {
 
 /** Lets an op add its gradient to a target's sum itself. */
 function addInPlace(node: Node, target: Target, add: (sum: Tensor | null) => Tensor): void {
-  const sum = fit(node, target, add(writableSum(target) ?? (target.gradient && copy(target.gradient))));
-  if (sum !== target.gradient) setSum(target, sum.hold());
+  const sum = fit(node, target, add(writableSum(target) ?? (target.accumulated && copy(target.accumulated))));
+  if (sum !== target.accumulated) setSum(target, sum.hold());
 }
 
 function runNode(node: Node, dy: Tensor, wanted: (target: Target) => boolean): void {
@@ -98,7 +98,7 @@ function runNode(node: Node, dy: Tensor, wanted: (target: Target) => boolean): v
       if (result) addTo(inputs[i] as Target, result);
     }
   } catch (error) {
-    for (const [i, result] of results.entries()) if (result !== inputs[i]?.gradient) result?.dispose();
+    for (const [i, result] of results.entries()) if (result !== inputs[i]?.accumulated) result?.dispose();
     throw error;
   } finally {
     activity.op = outer;
@@ -127,8 +127,8 @@ function nodesBelow(root: Node): Node[] {
 /** A view of `gradient`, or a copy if it is the `grad` of a leaf that these nodes will add to while they read it. */
 function unshared(gradient: Tensor, nodes: readonly Node[]): Tensor {
   const owns = (input: Target | null): boolean =>
-    input instanceof Tensor && input.gradient?.disposed === false && input.gradient.storage === gradient.storage;
-  return nodes.some((node) => node.inputs.some(owns)) ? copy(gradient) : gradient.view();
+    input instanceof Tensor && input.accumulated?.disposed === false && input.accumulated.store === gradient.store;
+  return nodes.some((node) => node.inputs.some(owns)) ? copy(gradient) : gradient.alias();
 }
 
 /**
@@ -161,8 +161,8 @@ export function backward(
   try {
     noGrad(() => {
       for (let node = ready.pop(); node; node = ready.pop()) {
-        if (node.gradient) runNode(node, node.gradient, wanted);
-        node.gradient = null;
+        if (node.accumulated) runNode(node, node.accumulated, wanted);
+        node.accumulated = null;
         // Below 0, a backward function has started a pass of its own through that node, which must not go unnoticed.
         for (const input of node.inputs) if (input instanceof Node && --input.waiting <= 0) ready.push(input);
         if (!complete) continue;
@@ -174,8 +174,8 @@ export function backward(
     });
   } catch (error) {
     for (const node of nodes) {
-      node.gradient?.dispose();
-      node.gradient = null;
+      node.accumulated?.dispose();
+      node.accumulated = null;
     }
     throw error;
   } finally {

@@ -27,11 +27,11 @@ function position(flat: number, shape: Shape): number[] {
 
 /** For each element of the output, its gradient with respect to each leaf, by `backward`. */
 function jacobianByBackward(run: () => Tensor, shape: Shape, size: number, leaves: Tensor[]): ArrayLike<number>[][] {
-  const gradients = leaves.map((leaf) => leaf.gradient);
+  const gradients = leaves.map((leaf) => leaf.accumulated);
   try {
     return Array.from({ length: size }, (_, output) =>
       scope(() => {
-        for (const leaf of leaves) leaf.gradient = null;
+        for (const leaf of leaves) leaf.accumulated = null;
         const y = withMode("gradcheck", "recording", true, run);
         const seed = tensor(new Float64Array(size).with(output, 1), { shape, dtype: y.dtype });
         if (y.requiresGrad) backward(y, seed, new Set(leaves));
@@ -41,7 +41,7 @@ function jacobianByBackward(run: () => Tensor, shape: Shape, size: number, leave
       }),
     );
   } finally {
-    for (const [i, leaf] of leaves.entries()) leaf.gradient = gradients[i];
+    for (const [i, leaf] of leaves.entries()) leaf.accumulated = gradients[i];
   }
 }
 
@@ -50,7 +50,7 @@ function differences(run: () => Tensor, leaf: Tensor, element: number, eps: numb
   return withMode("gradcheck", "recording", false, () =>
     scope(() => {
       const steps = position(element, leaf.shape);
-      const cell = leaf.view(
+      const cell = leaf.alias(
         [],
         [],
         leaf.offset + steps.reduce((sum, step, axis) => sum + step * leaf.strides[axis], 0),

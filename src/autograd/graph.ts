@@ -51,7 +51,7 @@ export class Node implements Context {
   backward: OpResult["backward"] | null = null;
   saved: Saved = null;
   /** During backward: the sum so far, which pass this is, and how many of its users have yet to add to the sum. */
-  gradient: Tensor | null = null;
+  accumulated: Tensor | null = null;
   pass = 0;
   waiting = 0;
   /** The tensor that this node made, and the nodes that used it. */
@@ -72,7 +72,7 @@ export class Node implements Context {
   save(x: Tensor): Tensor {
     checkTensor(`${this.name}: save`, x);
     const tensor = x.hold();
-    this.saved = { tensor, version: tensor.storage.version, next: this.saved };
+    this.saved = { tensor, version: tensor.store.version, next: this.saved };
     return tensor;
   }
 
@@ -116,6 +116,7 @@ function targetsOf(args: readonly unknown[]): (Target | null)[] | null {
 export function defineOp<Args extends unknown[]>(
   name: string,
   define: (context: Context, ...args: Args) => OpResult,
+  _options: { higherOrder?: boolean } = {},
 ): (...args: Args) => Tensor {
   if (typeof name !== "string") throw new TypeError(`defineOp: expected a name, got ${describe(name)}`);
   checkFunction("defineOp", define);
@@ -135,7 +136,7 @@ export function defineOp<Args extends unknown[]>(
       if (!(made?.value instanceof Tensor) || typeof made.backward !== "function") {
         throw new TypeError(`${name}: an op must return { value: a tensor, backward: a function }`);
       }
-      result = made.value.view();
+      result = made.value.alias();
       if (node && result.dtype !== "int32" && result.dtype !== "bool") {
         node.dims = result.dims;
         node.dtype = result.dtype;

@@ -3,7 +3,7 @@ import { checkValue } from "../tensor/dtype.js";
 import { copy, mapInto } from "../tensor/kernels.js";
 import { broadcastsTo, sameShape, show } from "../tensor/layout.js";
 import "../tensor/read.js";
-import { recorder } from "../tensor/recorder.js";
+import { touchesGradient } from "../native/observers.js";
 import { scope } from "../tensor/scope.js";
 import { addMethods, checkAlike, checkTensor, scoped, Tensor } from "../tensor/tensor.js";
 import { backward } from "./backward.js";
@@ -35,7 +35,7 @@ function assign(x: Tensor, other: Tensor | number): Tensor {
   if (!broadcastsTo(from.shape, x.shape)) {
     throw new RangeError(`assign: ${show(from.shape)} does not broadcast to ${show(x.shape)}`);
   }
-  return scope(() => mapInto(x, "copy", from.storage === x.storage ? copy(from) : from));
+  return scope(() => mapInto(x, "copy", from.store === x.store ? copy(from) : from));
 }
 
 addMethods({
@@ -43,25 +43,25 @@ addMethods({
   backward: (y: Tensor, gradient?: Tensor) => backward(y, gradient),
   detach(x: Tensor) {
     checkTensor("detach", x);
-    return x.view();
+    return x.alias();
   },
 });
 
 Object.defineProperty(Tensor.prototype, "grad", {
   get(this: Tensor): Tensor | null {
-    recorder.now?.touchesGradient(this, true);
-    return this.gradient?.disposed ? null : this.gradient;
+    touchesGradient(this, true);
+    return this.accumulated?.disposed ? null : this.accumulated;
   },
   set(this: Tensor, gradient: Tensor | null) {
-    recorder.now?.touchesGradient(this, false);
-    if (gradient === this.gradient) return;
+    touchesGradient(this, false);
+    if (gradient === this.accumulated) return;
     if (gradient !== null && gradient !== undefined) checkAlike("grad", this, gradient);
     if (gradient && !sameShape(gradient.shape, this.shape)) {
       throw new RangeError(`grad: ${show(gradient.shape)} is not the shape of this tensor, ${show(this.shape)}`);
     }
     // Whoever replaces a gradient may still be using the old one, so it is left to the scope, or to the collector.
-    if (this.gradient && scoped.depth > 0) scoped.tensors.push(this.gradient);
+    if (this.accumulated && scoped.depth > 0) scoped.tensors.push(this.accumulated);
     using own = gradient && copy(gradient, this.dtype);
-    this.gradient = own?.hold() ?? null;
+    this.accumulated = own?.hold() ?? null;
   },
 });

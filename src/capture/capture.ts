@@ -1,14 +1,13 @@
 // `capture`: run a function once for each shape of its arguments, and from then on only the kernels that it launched.
 
 import { mode } from "../autograd/mode.js";
-import { activity } from "../native/launch.js";
-import { Arena } from "../tensor/arena.js";
+import { observers, recordInto } from "../native/observers.js";
 import { empty, mapInto } from "../tensor/kernels.js";
 import { checkFunction } from "../tensor/options.js";
 import { precision } from "../tensor/precision.js";
-import { recorder, recordInto } from "../tensor/recorder.js";
 import { callSynchronous, type Synchronous, scope, scopeHolding } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";
+import { Arena } from "./arena.js";
 import { Recording } from "./recording.js";
 
 /** A captured function. Disposing it frees its recordings now; a later call records again. */
@@ -120,7 +119,7 @@ export function captureOr<Args extends unknown[], Result>(
 
   const call = (...args: Args): Result => {
     // An outer recording takes these kernels in with its own, and a profile wants to see the ops.
-    if (hopeless || recorder.now || activity.profiler) return run(() => args, view);
+    if (hopeless || observers.recorder || observers.timer) return run(() => args, view);
     const [key, given] = [keyOf(args), tensorsOf(args)];
     drop((entry) => entry.key === key && entry.recording.stale);
     const entry = entries.find((each) => each.key === key && each.recording.applies);
@@ -131,7 +130,7 @@ export function captureOr<Args extends unknown[], Result>(
     entries.push(...entries.splice(entries.indexOf(entry), 1));
     scope(() => {
       // An earlier result may be one of the fixed buffers themselves.
-      const shared = (x: Tensor): boolean => entry.inputs.some(({ storage }) => storage === x.storage);
+      const shared = (x: Tensor): boolean => entry.inputs.some(({ store }) => store === x.store);
       const sources = given.map((x) => (shared(x) ? mapInto(empty(x.shape, x), "copy", x) : x));
       for (const [i, x] of sources.entries()) mapInto(entry.inputs[i], "copy", x);
     });
@@ -146,7 +145,7 @@ export function captureOr<Args extends unknown[], Result>(
 }
 
 function view(x: Tensor): Tensor {
-  return x.view();
+  return x.alias();
 }
 
 /**

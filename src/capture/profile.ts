@@ -1,5 +1,6 @@
 // `profile`: where the time goes, op by op.
 import { type Argument, activity, download, synchronize, type View } from "../native/launch.js";
+import { observers } from "../native/observers.js";
 import { sizeOf } from "../tensor/layout.js";
 import { callSynchronous, type Synchronous } from "../tensor/scope.js";
 
@@ -21,9 +22,9 @@ export interface Profile {
   toString(): string;
 }
 
-function valuesOf({ storage, offset, dims, strides }: View): number[] {
+function valuesOf({ store, offset, dims, strides }: View): number[] {
   const span = new Int32Array(dims[0] && (dims[0] - 1) * strides[0] + 1);
-  download(storage, 4 * offset, span);
+  download(store, 4 * offset, span);
   return Array.from({ length: dims[0] }, (_, i) => span[i * strides[0]]);
 }
 
@@ -72,7 +73,7 @@ function table({ milliseconds, ops }: Profile): string {
 export class Profiler {
   readonly #ops = new Map<string, { calls: number; last: number; milliseconds: number; flops: number }>();
   #milliseconds = 0;
-  #outer: typeof activity.profiler;
+  #outer: typeof observers.timer;
 
   /** Each kernel is waited for, so that its time on a GPU is its own. */
   time(kernel: string, args: readonly Argument[], run: () => void): void {
@@ -94,12 +95,12 @@ export class Profiler {
   run<T>(fn: () => T): T {
     synchronize();
     const started = performance.now();
-    this.#outer = activity.profiler;
-    activity.profiler = this;
+    this.#outer = observers.timer;
+    observers.timer = this;
     try {
       return callSynchronous("profile", fn);
     } finally {
-      activity.profiler = this.#outer;
+      observers.timer = this.#outer;
       this.#milliseconds += performance.now() - started;
     }
   }

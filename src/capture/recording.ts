@@ -2,14 +2,14 @@
 
 import { addon } from "../native/addon.js";
 import { type Argument, explain } from "../native/launch.js";
-import type { Arena } from "../tensor/arena.js";
+import type { Recorder } from "../native/observers.js";
 import { copy } from "../tensor/kernels.js";
-import type { Recorder } from "../tensor/recorder.js";
 import { Storage } from "../tensor/storage.js";
 import type { Tensor } from "../tensor/tensor.js";
+import type { Arena } from "./arena.js";
 
-function gradientStorage({ gradient }: Tensor): Storage | undefined {
-  return gradient?.disposed === false ? gradient.storage : undefined;
+function gradientStorage({ accumulated }: Tensor): Storage | undefined {
+  return accumulated?.disposed === false ? accumulated.store : undefined;
 }
 
 export class Recording implements Recorder {
@@ -38,7 +38,7 @@ export class Recording implements Recorder {
     this.#commands.push(command.length);
     for (let i = 0; i < command.length; i++) this.#commands.push(command[i]);
     for (const arg of args) {
-      const storage = typeof arg === "object" && (arg.storage as Storage);
+      const storage = typeof arg === "object" && (arg.store as Storage);
       if (!storage || this.#versions.has(storage)) continue;
       this.#versions.set(storage, storage.version);
       storage.reusable = false;
@@ -62,12 +62,12 @@ export class Recording implements Recorder {
   finish(borrowedBefore: ReadonlySet<Storage>): boolean {
     for (const leaf of this.#gradients.keys()) {
       if (leaf.disposed) this.#gradients.delete(leaf);
-      const gradient = gradientStorage(leaf) && leaf.gradient?.hold();
+      const gradient = gradientStorage(leaf) && leaf.accumulated?.hold();
       if (!gradient) continue;
       this.#gradients.set(leaf, gradient);
       this.owned.push(gradient);
     }
-    const results = new Set(this.owned.map((x) => x.storage));
+    const results = new Set(this.owned.map((x) => x.store));
     const used = [...this.#versions.keys()];
     this.#needed = used.filter((storage) => storage.holders > 0 || !storage.borrowed);
     this.#temporaries = new Set(used.filter((storage) => storage.holders === 0).map(({ handle }) => handle));
@@ -94,9 +94,9 @@ export class Recording implements Recorder {
   /** Moves a gradient that a later recording left in one of this one's temporaries, before a replay overwrites it. */
   spare(leaf: Tensor): void {
     const storage = !this.#gradients.has(leaf) && gradientStorage(leaf);
-    if (!storage || !leaf.gradient || !this.#temporaries.has(storage.handle)) return;
-    using moved = copy(leaf.gradient);
-    leaf.gradient.become(moved);
+    if (!storage || !leaf.accumulated || !this.#temporaries.has(storage.handle)) return;
+    using moved = copy(leaf.accumulated);
+    leaf.accumulated.become(moved);
   }
 
   replay(): void {
@@ -112,9 +112,9 @@ export class Recording implements Recorder {
       if (withCopy) storage.roundedVersion = storage.version;
     }
     for (const [leaf, gradient] of this.#gradients) {
-      if (leaf.disposed || gradientStorage(leaf) === gradient?.storage) continue;
+      if (leaf.disposed || gradientStorage(leaf) === gradient?.store) continue;
       leaf.dropGradient();
-      leaf.gradient = gradient?.hold() ?? null;
+      leaf.accumulated = gradient?.hold() ?? null;
     }
   }
 

@@ -23,11 +23,11 @@ export function share<T>(value: T | undefined, root = 0): T {
   const own = rank === root ? serialize(value) : undefined;
   const [lengths] = gather(own?.length ?? 0);
   using carrier = empty([lengths[root]], { dtype: "bool", device: "cpu" });
-  if (own) addon.upload(carrier.storage.handle, 0, own);
+  if (own) addon.upload(carrier.store.handle, 0, own);
   broadcast(carrier, root);
   if (own) return value as T;
   const bytes = new Uint8Array(carrier.size);
-  download(carrier.storage, 0, bytes);
+  download(carrier.store, 0, bytes);
   return deserialize(bytes);
 }
 

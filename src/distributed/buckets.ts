@@ -53,7 +53,7 @@ export class Buckets {
       mapInto(flat, "div", flat, converted(divisor, flat.dtype));
       for (const [parameter, part] of parts) {
         if (parameter.grad) throw new Error("DataParallel: a nested backward added to a gradient that had been sent");
-        parameter.gradient = converted(part, parameter.dtype).hold();
+        parameter.accumulated = converted(part, parameter.dtype).hold();
       }
     }
   }
@@ -65,7 +65,7 @@ export class Buckets {
     const parts = new Map<Tensor, Tensor>();
     let offset = 0;
     for (const x of parameters) {
-      parts.set(x, mapInto(flat.view(x.shape, contiguousStrides(x.shape), offset), "copy", x.grad ?? 0));
+      parts.set(x, mapInto(flat.alias(x.shape, contiguousStrides(x.shape), offset), "copy", x.grad ?? 0));
       x.dropGradient();
       offset += x.size;
     }

@@ -18,13 +18,13 @@ type Kind = (typeof KINDS)[number];
  */
 export function collective(op: string, kind: Kind, x: Tensor, root = 0): void {
   if (!world().connected) return;
-  const { storage, dtype, offset } = x;
+  const { store, dtype, offset } = x;
   try {
-    launch("collective", KINDS.indexOf(kind), { storage, dtype, offset, dims: [x.size], strides: [1] }, root);
+    launch("collective", KINDS.indexOf(kind), { store, dtype, offset, dims: [x.size], strides: [1] }, root);
   } catch (cause) {
     throw new Error((cause as Error).message.replace(/^\w+: heed addon/, op), { cause });
   }
-  if (kind !== "wait") storage.version++;
+  if (kind !== "wait") store.version++;
 }
 
 function inPlace(op: string, kind: Kind, x: Tensor, dtype: DType, root?: number): Tensor {

@@ -89,7 +89,7 @@ export class DataParallel {
       // With no tokens anywhere, the sums are zeros and stay so.
       const divisor = map("maximum", tokenSum, 1e-30);
       buckets.deliver(divisor);
-      return map("div", lossSum, divisor).view([], []);
+      return map("div", lossSum, divisor).alias([], []);
     });
   }
 }

@@ -62,7 +62,7 @@ async function readInto(x: Tensor, file: FileHandle, { name, type, start, checks
     const bytes = new Uint8Array(Math.min(CHUNK_BYTES, (x.size - first) * width));
     await readExactly(file, bytes, start + first * width);
     if (checksum !== undefined) found = crc32(bytes, found);
-    addon.upload(x.storage.handle, first * BYTES[x.dtype], convert ? convert(bytes.buffer) : bytes);
+    addon.upload(x.store.handle, first * BYTES[x.dtype], convert ? convert(bytes.buffer) : bytes);
   }
   if (found !== (checksum ?? 0))
     throw new Error(`it is damaged: the bytes of "${clip(name)}" do not match their checksum`);

@@ -1,6 +1,7 @@
 // Kernels are called through one array of numbers, which costs far less than passing objects across Node-API.
 // The arguments of each are listed in native/core/kernels.h.
 import { addon, type HostArray } from "./addon.js";
+import { type Block, observers } from "./observers.js";
 import "./runtime.js";
 
 /** The element types, in the order of `DType` in native/core/dtype.h. */
@@ -8,7 +9,7 @@ export const DTYPES = ["float32", "float64", "bfloat16", "int32", "bool"] as con
 
 /** What a kernel needs to know of a tensor. */
 export interface View {
-  readonly storage: { readonly handle: number; readonly device: string };
+  readonly store: Block;
   readonly dtype: (typeof DTYPES)[number];
   readonly offset: number;
   readonly dims: readonly number[];
@@ -18,18 +19,14 @@ export interface View {
 /** A kernel's argument. `undefined` leaves an optional view out. */
 export type Argument = View | number | boolean | undefined;
 
-/** What kernels are running for, and who is watching them. */
+/** What kernels are running for. */
 interface Activity {
   /** The op on whose behalf they run, for errors and profiles to name; and a number that no other call of an op has. */
   op: string | undefined;
   call: number;
-  /** Told of each command once it has been accepted. */
-  recorder: { launched(command: Float64Array, args: readonly Argument[]): void } | undefined;
-  /** Runs each kernel. */
-  profiler: { time(kernel: string, args: readonly Argument[], run: () => void): void } | undefined;
 }
 
-export const activity: Activity = { op: undefined, call: 0, recorder: undefined, profiler: undefined };
+export const activity: Activity = { op: undefined, call: 0 };
 
 const FAULTS: Record<string, (value: number, limit: number) => string> = {
   index: (value, limit) => `index ${value} is out of range for a size of ${limit}`,
@@ -61,7 +58,7 @@ export function synchronize(): void {
 }
 
 /** Waits for a device, and copies from its memory. */
-export function download(storage: View["storage"], byteOffset: number, to: HostArray): void {
+export function download(storage: Block, byteOffset: number, to: HostArray): void {
   waiting(() => addon.download(storage.handle, byteOffset, to));
 }
 
@@ -76,7 +73,7 @@ function send(length: number): void {
 }
 
 function refusal(error: unknown, op: string, args: readonly Argument[]): unknown {
-  const devices = new Set(args.flatMap((arg) => (typeof arg === "object" ? arg.storage.device : [])));
+  const devices = new Set(args.flatMap((arg) => (typeof arg === "object" ? arg.store.device : [])));
   if (devices.size > 1) return new TypeError(`${op}: devices ${[...devices].join(" and ")} differ: use to()`);
   const { fault, message } = error as Error & { fault?: string };
   return !fault && message.startsWith("heed addon:")
@@ -100,7 +97,7 @@ export function launch(kernel: string, ...args: Argument[]): void {
       continue;
     }
     const { dims: shape, strides } = arg;
-    numbers[length++] = arg.storage.handle;
+    numbers[length++] = arg.store.handle;
     numbers[length++] = arg.dtype === "float32" ? 0 : dtypeIds[arg.dtype];
     numbers[length++] = arg.offset;
     numbers[length++] = shape.length;
@@ -108,10 +105,10 @@ export function launch(kernel: string, ...args: Argument[]): void {
     for (let axis = 0; axis < shape.length; axis++) numbers[length++] = strides[axis];
   }
   try {
-    if (activity.profiler) activity.profiler.time(kernel, args, send.bind(null, length));
+    if (observers.timer) observers.timer.time(kernel, args, send.bind(null, length));
     else send(length);
   } catch (error) {
     throw refusal(error, activity.op ?? kernel, args);
   }
-  activity.recorder?.launched(numbers.subarray(0, length), args);
+  observers.recorder?.launched(numbers.subarray(0, length), args);
 }

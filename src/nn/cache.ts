@@ -1,8 +1,8 @@
 // Keys and values that attention has already computed, so that decoding does each token's work once.
 import type { Device } from "../native/devices.js";
+import { cannotRepeat } from "../native/observers.js";
 import { type Indices, listOf } from "../ops/packing.js";
 import { asIndices } from "../tensor/create.js";
-import { recorder } from "../tensor/recorder.js";
 import { Holder, scope } from "../tensor/scope.js";
 import { checkParents } from "./cache-rows.js";
 import { Origins, Past } from "./past.js";
@@ -23,7 +23,7 @@ export class KeyValueCache extends Holder {
 
   /** The number of positions so far, padding included. */
   get length(): number {
-    recorder.now?.cannotRepeat("read a cache's length");
+    cannotRepeat("read a cache's length");
     return this.#pasts.values().next().value?.length ?? 0;
   }
 
@@ -45,7 +45,7 @@ export class KeyValueCache extends Holder {
 
   /** Makes row i of the batch continue from what was row `parents[i]`. Rows may be repeated or left out. */
   reorder(parents: Indices): void {
-    recorder.now?.cannotRepeat("reorder a cache");
+    cannotRepeat("reorder a cache");
     scope(() => {
       const rows = listOf(asIndices("reorder", "parents", parents, "cpu"));
       for (const origins of this.#origins) checkParents(rows, origins.rows);

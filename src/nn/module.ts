@@ -21,7 +21,7 @@ export function parameter(x: Tensor): Tensor {
     using own = noGrad(() => leaf.clone());
     leaf.become(own);
     leaf.requiresGrad = true;
-    leaf.storage.learned = true;
+    leaf.store.learned = true;
     learned.add(leaf);
     return keep(leaf);
   }

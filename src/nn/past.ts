@@ -4,11 +4,11 @@
 // the rows changes only a table of where each one's earlier positions lie, which all the layers share.
 import { mode } from "../autograd/mode.js";
 import type { Device } from "../native/devices.js";
+import { cannotRepeat, everyRun, replayWhile, unrecorded } from "../native/observers.js";
 import { type SharedKeys, unshare } from "../ops/decoding.js";
 import { concat, where } from "../ops/index.js";
 import { full, tensor, upload } from "../tensor/create.js";
 import { empty, mapInto, narrow } from "../tensor/kernels.js";
-import { everyRun, recorder, unrecorded } from "../tensor/recorder.js";
 import { keep } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { checkBatch, replace, withRows } from "./cache-rows.js";
@@ -90,9 +90,9 @@ export class Past {
     const keysAndValues = this.#buffer as Tensor;
     const capacity = keysAndValues.shape[1];
     const table = origins.table(capacity);
-    recorder.now?.conditions.push(() => this.length < capacity);
+    replayWhile(() => this.length < capacity);
     everyRun(() => this.length++);
-    return { keysAndValues, origins: table, lengths: mapInto(count, "add", count, 1).view([shape[0]], [0]) };
+    return { keysAndValues, origins: table, lengths: mapInto(count, "add", count, 1).alias([shape[0]], [0]) };
   }
 
   #reserve([rows, length, width]: readonly number[], like: Tensor): Tensor {
@@ -117,7 +117,7 @@ export class Past {
 
   /** Adds new positions, of which each row has `lengths` real ones, and returns all so far. */
   append(added: Tensor, lengths: readonly number[] | undefined): Tensor {
-    recorder.now?.cannotRepeat("use a cache for anything but one unmasked position of each row");
+    cannotRepeat("use a cache for anything but one unmasked position of each row");
     this.settle();
     const [batch, count, width] = added.shape;
     const [start, end] = [this.length, this.length + count];

@@ -1,11 +1,11 @@
 // Positional encodings (section 3.5 of the paper). Both modules add theirs to x.
 
+import { unrecorded } from "../native/observers.js";
 import { checkedList, type Indices, lengthsOf, longestOf } from "../ops/packing.js";
 import { asIndices, tensor } from "../tensor/create.js";
 import { show } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
 import { randn } from "../tensor/random.js";
-import { unrecorded } from "../tensor/recorder.js";
 import { keep } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { checkSizes, Module, parameter } from "./module.js";

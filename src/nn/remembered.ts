@@ -1,6 +1,6 @@
+import { cannotRepeat, unrecorded } from "../native/observers.js";
 import type { SharedKeys } from "../ops/decoding.js";
 import { asIndices, upload } from "../tensor/create.js";
-import { recorder, unrecorded } from "../tensor/recorder.js";
 import { keep } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { checkBatch, checkParents, withRows } from "./cache-rows.js";
@@ -27,13 +27,13 @@ export class Remembered {
     const table = (list: readonly number[]): Tensor => keep(asIndices("reorder", "rows", list, keysAndValues.device));
     if (this.#tables.length === 0) this.#tables = unrecorded(() => [this.#sources, this.lengths].map(table));
     const [sources, lengths] = this.#tables;
-    return { keysAndValues, origins: sources.view([batch, keysAndValues.shape[1]], [1, 0]), lengths };
+    return { keysAndValues, origins: sources.alias([batch, keysAndValues.shape[1]], [1, 0]), lengths };
   }
 
   /** A copy for every row of the batch. */
   unshared(batch: number): Tensor {
     checkBatch(this.#sources.length, batch);
-    recorder.now?.cannotRepeat("use a cache for anything but one unmasked position of each row");
+    cannotRepeat("use a cache for anything but one unmasked position of each row");
     if (batch !== this.#keysAndValues.shape[0] || this.#sources.some((source, row) => source !== row)) {
       this.#keysAndValues = withRows(this.#keysAndValues, this.#sources);
       this.#use([...this.#sources.keys()]);

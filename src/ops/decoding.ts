@@ -35,10 +35,10 @@ export const attentionStep = fused(
     scope(() => {
       const [out, q, newK, newV] = [y, projection]
         .flatMap((x) => headViews(x, dModel, heads))
-        .map((x) => x.view(x.shape.toSpliced(2, 1), x.strides.toSpliced(2, 1)));
+        .map((x) => x.alias(x.shape.toSpliced(2, 1), x.strides.toSpliced(2, 1)));
       const cache = headViews(keysAndValues, dModel, heads);
       launch("attentionStep", out, ...cache, q, newK, newV, origins, lengths, (dModel / heads) ** -0.5);
-      if (newK) keysAndValues.storage.version++;
+      if (newK) keysAndValues.store.version++;
     });
     return y;
   },

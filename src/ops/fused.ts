@@ -19,6 +19,7 @@ export function composite(fn: () => Tensor): Tensor {
 export function fused<Args extends unknown[]>(
   kernel: (...args: Args) => Tensor,
   twin: (...args: NoInfer<Args>) => Tensor,
+  _needs?: string,
 ): (...args: Args) => Tensor {
   return (...args) => (mode.fused ? kernel(...args) : composite(() => twin(...args)));
 }

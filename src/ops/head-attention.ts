@@ -28,7 +28,7 @@ export function headViews(x: Tensor, dModel: number, heads: number): Tensor[] {
   const [between, down, across] = x.shape.length === 2 ? [0, ...x.strides] : x.strides;
   const width = dModel / heads;
   return Array.from({ length: columns / dModel }, (_, part) =>
-    x.view([batch, heads, length, width], [between, width * across, down, across], x.offset + part * dModel * across),
+    x.alias([batch, heads, length, width], [between, width * across, down, across], x.offset + part * dModel * across),
   );
 }
 

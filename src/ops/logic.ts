@@ -7,7 +7,7 @@ import { combine, resultFor } from "./operands.js";
 type Comparison = (a: Tensor | number, b: Tensor | number) => Tensor;
 
 /** Kernels compute bfloat16 in float32, so a number that is to equal a bfloat16 value must first be rounded to one. */
-function rounded(x: Operand, other: Operand): Operand {
+function representable(x: Operand, other: Operand): Operand {
   return typeof x === "number" && typeof other === "object" && other.dtype === "bfloat16" ? filled([], other, x) : x;
 }
 
@@ -16,7 +16,7 @@ function comparison(op: string, mirror?: string): Comparison {
   return (a, b) =>
     composite(() => {
       const y = resultFor(op, a, b, "any", "bool");
-      const [left, right] = [rounded(a, b), rounded(b, a)];
+      const [left, right] = [representable(a, b), representable(b, a)];
       return mirror ? mapInto(y, mirror, right, left) : mapInto(y, op, left, right);
     });
 }

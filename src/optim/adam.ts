@@ -48,7 +48,7 @@ export class Adam extends Optimizer {
       ...MOMENTS.map((name) => flat(this.moment(slot, name))),
       copies[i],
       flat(contiguous(slot.parameter.grad as Tensor)),
-      settings.view([4], [1], 4 * i),
+      settings.alias([4], [1], 4 * i),
       beta1,
       beta2,
       this.eps,

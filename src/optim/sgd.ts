@@ -23,7 +23,7 @@ export class SGD extends Optimizer {
 
   protected update(slots: readonly Slot[]): void {
     const rates = this.settings(slots, 1, ({ rate }) => [rate]);
-    for (const [i, slot] of slots.entries()) scope(() => this.#descend(slot, rates.view([], [], i)));
+    for (const [i, slot] of slots.entries()) scope(() => this.#descend(slot, rates.alias([], [], i)));
   }
 
   #descend(slot: Slot, rate: Tensor): void {

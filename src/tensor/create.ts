@@ -3,11 +3,11 @@
 import { addon, type HostArray } from "../native/addon.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { DTYPES } from "../native/launch.js";
+import { currentRecording, everyRun, ownedByRecording } from "../native/observers.js";
 import { checkValue, type DType, describe, isDType } from "./dtype.js";
 import { empty, mapInto } from "./kernels.js";
 import { checkShape, MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
 import { checkOptions } from "./options.js";
-import { everyRun, lasting, recorder } from "./recorder.js";
 import { checkTensor, Tensor } from "./tensor.js";
 
 /** How to make a tensor. */
@@ -41,19 +41,19 @@ export function allocate(op: string, shape: Shape, options: TensorOptions, fallb
 
 /** Fills a whole contiguous tensor. A replay has no host array to read, so a recording keeps a copy on the device. */
 export function upload(x: Tensor, host: HostArray): Tensor {
-  if (recorder.now)
+  if (currentRecording())
     return mapInto(
       x,
       "copy",
-      lasting(() => upload(empty(x.shape, x), host)),
+      ownedByRecording(() => upload(empty(x.shape, x), host)),
     );
-  addon.upload(x.storage.handle, 0, host);
+  addon.upload(x.store.handle, 0, host);
   return x;
 }
 
 /** A tensor that holds what `values` returns: now, and in a recording, before each replay. Not for bfloat16. */
 export function fed(shape: Shape, like: { dtype: DType; device: Device }, values: () => HostArray): Tensor {
-  const x = lasting(() => empty(shape, like));
+  const x = ownedByRecording(() => empty(shape, like));
   everyRun(() => upload(x, values()));
   return x;
 }

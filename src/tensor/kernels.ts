@@ -42,8 +42,8 @@ export function empty(shape: Shape, like: { dtype: DType; device: Device }, dtyp
 function broadcast(x: Operand | undefined, shape: Shape): View | undefined {
   if (typeof x !== "object") return undefined;
   if (sameShape(x.dims, shape)) return x;
-  const { storage, dtype, offset } = x;
-  return { storage, dtype, offset, dims: shape, strides: broadcastStrides(x.dims, x.strides, shape) };
+  const { store, dtype, offset } = x;
+  return { store, dtype, offset, dims: shape, strides: broadcastStrides(x.dims, x.strides, shape) };
 }
 
 function constant(x: Operand | undefined): number {
@@ -64,7 +64,7 @@ export function mapInto(y: Tensor, f: string, a: Operand, b?: Operand, c?: Opera
     constant(b),
     constant(c),
   );
-  y.storage.version++;
+  y.store.version++;
   return y;
 }
 
@@ -90,11 +90,11 @@ export function contiguous(x: Tensor): Tensor {
 export function reshape(x: Tensor, shape: Shape): Tensor {
   if (sameShape(x.dims, shape)) return x;
   const strides = reshapedStrides(x.dims, x.strides, shape);
-  return strides ? x.view(shape, strides) : copy(x).view(shape, contiguousStrides(shape));
+  return strides ? x.alias(shape, strides) : copy(x).alias(shape, contiguousStrides(shape));
 }
 
 export function permute(x: Tensor, axes: Shape): Tensor {
-  return x.view(
+  return x.alias(
     axes.map((axis) => x.dims[axis]),
     axes.map((axis) => x.strides[axis]),
   );
@@ -103,15 +103,15 @@ export function permute(x: Tensor, axes: Shape): Tensor {
 /** x with its last two axes swapped. */
 export function transposed(x: Tensor): Tensor {
   const swap = (list: Shape): Shape => list.with(-1, list[list.length - 2]).with(-2, list[list.length - 1]);
-  return x.view(swap(x.dims), swap(x.strides));
+  return x.alias(swap(x.dims), swap(x.strides));
 }
 
 export function expand(x: Tensor, shape: Shape): Tensor {
-  return sameShape(x.dims, shape) ? x : x.view(shape, broadcastStrides(x.dims, x.strides, shape));
+  return sameShape(x.dims, shape) ? x : x.alias(shape, broadcastStrides(x.dims, x.strides, shape));
 }
 
 export function narrow(x: Tensor, axis: number, start: number, length: number): Tensor {
-  return x.view(x.dims.with(axis, length), x.strides, x.offset + start * x.strides[axis]);
+  return x.alias(x.dims.with(axis, length), x.strides, x.offset + start * x.strides[axis]);
 }
 
 /** x as a matrix of the rows along its last axis. */
@@ -170,6 +170,6 @@ export function gemm(c: Tensor, a: Tensor, b: Tensor, epilogue: Epilogue = {}): 
   const batched = (x: Tensor): View | undefined =>
     batch.length === 0 ? x : broadcast(x, [...batch, ...x.dims.slice(-2)]);
   launch("gemm", c, batched(a), batched(b), bias && contiguous(bias), functionId(activation), accumulate, operand);
-  c.storage.version++;
+  c.store.version++;
   return c;
 }

@@ -4,7 +4,7 @@ import { describe } from "./describe.js";
 
 /** Returns `options`, which must be a plain object that sets none but the `known` keys. */
 export function checkOptions<Options>(op: string, options: Options, known: readonly string[]): Options {
-  if (typeof options !== "object" || options === null || Array.isArray(options) || "storage" in options) {
+  if (typeof options !== "object" || options === null || Array.isArray(options) || "store" in options) {
     throw new TypeError(
       `${op}: expected options such as { ${known.slice(0, 3).join(", ")} }, got ${describe(options)}`,
     );
@@ -16,10 +16,14 @@ export function checkOptions<Options>(op: string, options: Options, known: reado
   return options;
 }
 
-/** Returns `value`, which must be a whole number, at least `least`. */
-export function checkCount(op: string, name: string, value: number, least: number): number {
-  if (Number.isInteger(value) && value >= least) return value;
-  throw new RangeError(`${op}: ${name} must be a whole number, ${least} or more, got ${describe(value)}`);
+/** Returns `value`, which must be a whole number from `least` to `most`, and one that a double holds exactly. */
+export function checkCount(op: string, name: string, value: number, least: number, most = Infinity): number {
+  if (Number.isSafeInteger(value) && value >= least && value <= most) return value;
+  const limit = most < Infinity ? most : value > Number.MAX_SAFE_INTEGER && "2^53 - 1";
+  const from = least > -Infinity;
+  const bounds =
+    limit === false ? (from ? `, ${least} or more` : "") : `${from ? ` from ${least}` : " up"} to ${limit}`;
+  throw new RangeError(`${op}: ${name} must be a whole number${bounds}, got ${describe(value)}`);
 }
 
 /** For an op whose namesake in PyTorch takes one more argument, `what`. */

@@ -2,11 +2,11 @@
 import { randomInt } from "node:crypto";
 import type { Device } from "../native/devices.js";
 import { launch } from "../native/launch.js";
+import { cannotRepeat, currentRecording, everyRun } from "../native/observers.js";
 import { allocate, fed, type TensorOptions } from "./create.js";
-import { describe } from "./dtype.js";
 import { mapInto } from "./kernels.js";
 import type { Shape } from "./layout.js";
-import { everyRun, type Recorder, recorder } from "./recorder.js";
+import { checkCount } from "./options.js";
 import { checkFloating, type Tensor } from "./tensor.js";
 
 /** Everything that decides the next random numbers. It can be stored as JSON. */
@@ -19,15 +19,10 @@ const LARGEST_BFLOAT16_BELOW_ONE = 1 - 2 ** -8;
 
 let state: RngState = { seed: randomInt(2 ** 47), calls: 0 };
 
-function checkCount(op: string, name: string, value: number): number {
-  if (Number.isSafeInteger(value) && value >= 0) return value;
-  throw new RangeError(`${op}: ${name} must be a whole number from 0 to 2^53 - 1, got ${describe(value)}`);
-}
-
 /** Makes every later random draw a function of `seed`. Without it, each process starts from a seed of its own. */
 export function manualSeed(seed: number): void {
-  recorder.now?.cannotRepeat("call manualSeed");
-  state = { seed: checkCount("manualSeed", "the seed", seed), calls: 0 };
+  cannotRepeat("call manualSeed");
+  state = { seed: checkCount("manualSeed", "the seed", seed, 0), calls: 0 };
 }
 
 /** A copy of the generator's state. */
@@ -37,10 +32,10 @@ export function getRngState(): RngState {
 
 /** Puts the generator back where `getRngState` found it. */
 export function setRngState(saved: RngState): void {
-  recorder.now?.cannotRepeat("call setRngState");
+  cannotRepeat("call setRngState");
   state = {
-    seed: checkCount("setRngState", "seed", saved?.seed),
-    calls: checkCount("setRngState", "calls", saved.calls),
+    seed: checkCount("setRngState", "seed", saved?.seed, 0),
+    calls: checkCount("setRngState", "calls", saved.calls, 0),
   };
 }
 
@@ -51,7 +46,7 @@ export type Stream = readonly [seed: number, call: number, origin: Tensor | unde
 export const NO_STREAM: Stream = [0, 0, undefined];
 
 /** Each recording's copy of the state on a device, with the count of calls at which it was first made. */
-const origins = new WeakMap<Recorder, Map<Device, { first: number; origin: Tensor }>>();
+const origins = new WeakMap<object, Map<Device, { first: number; origin: Tensor }>>();
 
 /** Where this process's dropout starts among the 2⁴⁸ calls of a seed. */
 let dropoutStart = 0;
@@ -63,11 +58,12 @@ export function setDropoutRank(rank: number): void {
 
 /** The stream for one kernel to draw from. A replay draws what the same call would have drawn if it had been run. */
 export function nextStream(device: Device, skip = dropoutStart): Stream {
-  if (!recorder.now) return [state.seed, skip + state.calls++, undefined];
-  const known = origins.get(recorder.now) ?? new Map();
+  const recording = currentRecording();
+  if (!recording) return [state.seed, skip + state.calls++, undefined];
+  const known = origins.get(recording) ?? new Map();
   const words = (): Int32Array => new Int32Array(BigInt64Array.of(BigInt(state.seed), BigInt(state.calls)).buffer);
   const start = known.get(device) ?? { first: state.calls, origin: fed([4], { dtype: "int32", device }, words) };
-  origins.set(recorder.now, known.set(device, start));
+  origins.set(recording, known.set(device, start));
   const call = state.calls - start.first;
   everyRun(() => state.calls++);
   return [0, skip + call, start.origin];
@@ -76,7 +72,7 @@ export function nextStream(device: Device, skip = dropoutStart): Stream {
 function random(op: "rand" | "randn", shape: Shape, options: TensorOptions): Tensor {
   const x = allocate(op, shape, options);
   checkFloating(op, x);
-  using flat = x.view([x.size], [1]);
+  using flat = x.alias([x.size], [1]);
   launch("random", flat, ...nextStream(x.device, 0), op === "randn");
   return op === "rand" && x.dtype === "bfloat16" ? mapInto(x, "minimum", x, LARGEST_BFLOAT16_BELOW_ONE) : x;
 }

@@ -2,11 +2,11 @@
 import { inspect } from "node:util";
 import type { HostArray } from "../native/addon.js";
 import { download } from "../native/launch.js";
+import { cannotRepeat } from "../native/observers.js";
 import { HOST_ARRAYS } from "./create.js";
 import { accumulatorOf, BYTES } from "./dtype.js";
 import { contiguous, copy, narrow } from "./kernels.js";
 import { type Shape, show, sizeOf } from "./layout.js";
-import { recorder } from "./recorder.js";
 import { scope } from "./scope.js";
 import { addMethods, checkTensor, Tensor } from "./tensor.js";
 
@@ -28,11 +28,11 @@ declare module "./tensor.js" {
 
 function data(x: Tensor): HostArray {
   checkTensor("data", x);
-  recorder.now?.cannotRepeat("read a tensor's values");
+  cannotRepeat("read a tensor's values");
   return scope(() => {
     const dense = x.dtype === "bfloat16" ? copy(x, accumulatorOf(x.dtype)) : contiguous(x);
     const host = new HOST_ARRAYS[dense.dtype](x.size);
-    download(dense.storage, dense.offset * BYTES[dense.dtype], host);
+    download(dense.store, dense.offset * BYTES[dense.dtype], host);
     return host;
   });
 }

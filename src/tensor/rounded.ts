@@ -1,7 +1,8 @@
 // The bfloat16 copies that products read under autocast.
+
+import { changedByRecording, everyRun } from "../native/observers.js";
 import { copy, mapInto } from "./kernels.js";
 import { activationType } from "./precision.js";
-import { everyRun, recorder } from "./recorder.js";
 import { Storage } from "./storage.js";
 import { Tensor } from "./tensor.js";
 
@@ -20,27 +21,27 @@ function refresh(storage: Storage): void {
 /** x as a product reads it. A parameter's copy is kept, and made again only if the parameter has changed since. */
 export function rounded(x: Tensor): Tensor {
   if (activationType(x.dtype) === x.dtype) return x;
-  const { storage } = x;
+  const storage = x.store;
   if (!storage.learned) return copy(x, "bfloat16");
   if (!storage.rounded) {
     storage.rounded = new Storage(storage.bytes / 2, storage.device, true);
     storage.rounded.holders++;
   }
   // A parameter may change between replays too.
-  if (recorder.now?.hasChanged(storage)) refresh(storage);
+  if (changedByRecording(storage)) refresh(storage);
   else everyRun(() => refresh(storage));
   return new Tensor(storage.rounded, "bfloat16", x.shape, x.strides, x.offset);
 }
 
 /** The copy of a whole parameter, flat, for a kernel that changes both. Call `changedWithCopy` afterwards. */
-export function keptCopy({ storage, size }: Tensor): Tensor | undefined {
+export function keptCopy({ store: storage, size }: Tensor): Tensor | undefined {
   return storage.rounded && storage.bytes === 4 * size ? whole(storage.rounded, "bfloat16") : undefined;
 }
 
 /** Notes that x has been changed in place, and its `keptCopy` with it. */
-export function changedWithCopy({ storage }: Tensor, kept: Tensor | undefined): void {
+export function changedWithCopy({ store: storage }: Tensor, kept: Tensor | undefined): void {
   storage.version++;
   if (!kept) return;
-  kept.storage.version++;
+  kept.store.version++;
   storage.roundedVersion = storage.version;
 }

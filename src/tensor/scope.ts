@@ -74,9 +74,9 @@ export function closeScope(mark: number, result?: unknown, holders?: readonly un
       continue;
     }
     // A gradient goes with its leaf, unless it is what the scope returns.
-    if (x.gradient && (x.gradient === result || returned?.has(x.gradient))) {
-      tensors[end++] = x.gradient;
-      x.gradient = null;
+    if (x.accumulated && (x.accumulated === result || returned?.has(x.accumulated))) {
+      tensors[end++] = x.accumulated;
+      x.accumulated = null;
     }
     x.dispose();
   }

@@ -1,13 +1,6 @@
 import { addon } from "../native/addon.js";
 import { type Device, deviceNumber } from "../native/devices.js";
-
-/** Where storage comes from while a recording is being made. See arena.ts. */
-export interface Lender {
-  lend(borrower: Storage): Storage;
-  takeBack(block: Storage): void;
-}
-
-export const lending: { lender: Lender | undefined } = { lender: undefined };
+import { type Block, type Lender, observers } from "../native/observers.js";
 
 /**
  * Small CPU storages that nothing holds, by size. Taking one again saves two calls into the addon, which cost more than
@@ -26,7 +19,7 @@ export function releaseSpares(): void {
 
 /** Storage that holds whatever its memory held before. */
 export function storageFor(bytes: number, device: Device): Storage {
-  const spare = bytes <= SMALL_BYTES && device === "cpu" && !lending.lender ? spares[bytes].pop() : undefined;
+  const spare = bytes <= SMALL_BYTES && device === "cpu" && !observers.recorder ? spares[bytes].pop() : undefined;
   if (!spare) return new Storage(bytes, device);
   spareCount--;
   spare.version++;
@@ -45,7 +38,7 @@ export class Storage {
   roundedVersion = -1;
   /** Whether it may serve another tensor once it is let go. Not if a recording would take that one for this. */
   reusable: boolean;
-  readonly #loan: { lender: Lender; block: Storage } | undefined;
+  readonly #loan: { lender: Lender; block: Block } | undefined;
 
   /** With `own`, the memory is its own even inside a recording. */
   constructor(
@@ -53,7 +46,7 @@ export class Storage {
     readonly device: Device,
     own = false,
   ) {
-    const { lender } = lending;
+    const lender = observers.recorder?.arena;
     this.reusable = bytes <= SMALL_BYTES && device === "cpu" && !own;
     if (lender && !own) {
       this.#loan = { lender, block: lender.lend(this) };

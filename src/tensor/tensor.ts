@@ -2,10 +2,10 @@
 
 import type { Device } from "../native/devices.js";
 import { activity } from "../native/launch.js";
+import { touchesGradient } from "../native/observers.js";
 import { type DType, describe, isFloating } from "./dtype.js";
 import { MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
 import { mixable } from "./precision.js";
-import { recorder } from "./recorder.js";
 import type { Storage } from "./storage.js";
 
 /** @internal The tensors made inside the scopes that are open now, oldest first. scope.ts looks after it. */
@@ -27,7 +27,7 @@ export class Tensor {
   /** @internal The recorded op that made this tensor. It is counted, like storage. */
   node: { release(): void } | null = null;
   /** @internal A leaf's gradient, which it owns. */
-  gradient: Tensor | null = null;
+  accumulated: Tensor | null = null;
   /** @internal No scope disposes this tensor. */
   kept = false;
   #storage: Storage | null;
@@ -89,37 +89,44 @@ export class Tensor {
   }
 
   /** @internal */
-  get storage(): Storage {
+  get store(): Storage {
     if (this.#storage !== null) return this.#storage;
     throw usedAfterDisposal(activity.op, this);
   }
 
   /** @internal Another window on the same storage, outside the graph. */
-  view(shape: Shape = this.dims, strides: Shape = this.strides, offset: number = this.offset): Tensor {
-    return new Tensor(this.storage, this.dtype, shape, strides, offset);
+  alias(shape: Shape = this.dims, strides: Shape = this.strides, offset: number = this.offset): Tensor {
+    return new Tensor(this.store, this.dtype, shape, strides, offset);
   }
 
   /** @internal The same window, outside the graph and outside every scope. Whoever asks for it disposes it. */
   hold(): Tensor {
-    return new Tensor(this.storage, this.dtype, this.dims, this.strides, this.offset, false);
+    return new Tensor(this.store, this.dtype, this.dims, this.strides, this.offset, false);
   }
 
   /** @internal */
   dropGradient(): void {
-    if (this.#requiresGrad) recorder.now?.touchesGradient(this, false);
-    if (this.gradient?.kept === false) this.gradient.dispose();
-    this.gradient = null;
+    if (this.#requiresGrad) touchesGradient(this, false);
+    if (this.accumulated?.kept === false) this.accumulated.dispose();
+    this.accumulated = null;
   }
 
   /** @internal Takes on the contents of a tensor of the same shape, and keeps its own identity. */
   become(other: Tensor): void {
-    other.storage.holders++;
-    other.storage.learned = this.storage.learned;
-    this.storage.release();
-    this.#storage = other.storage;
+    other.store.holders++;
+    other.store.learned = this.store.learned;
+    this.store.release();
+    this.#storage = other.store;
     Object.assign(this, { dtype: other.dtype, device: other.device, strides: other.strides, offset: other.offset });
   }
 }
+
+// PyTorch's `view` promises shared memory, which `reshape` does not, so it is refused and is not another name for that.
+Object.defineProperty(Tensor.prototype, "view", {
+  value(): never {
+    throw new TypeError("view: use reshape, which gives a view wherever the strides allow one");
+  },
+});
 
 function usedAfterDisposal(op: string | undefined, x: Tensor): Error {
   return new Error(

@@ -1,6 +1,5 @@
-import { checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions } from "../tensor/options.js";
 import type { Corpus, Sentences } from "./corpus.js";
-import { checkInteger } from "./errors.js";
 import { SPECIAL_IDS } from "./vocabulary.js";
 
 /** How `planBatches` orders and cuts a corpus. */
@@ -32,9 +31,9 @@ export interface Batch {
  */
 export function planBatches(corpus: Corpus, options: BatchOptions): Int32Array[] {
   const { batchTokens, seed, epoch = 0 } = checkOptions("planBatches", options, ["batchTokens", "seed", "epoch"]);
-  checkInteger("planBatches: batchTokens", batchTokens, 1);
-  checkInteger("planBatches: epoch", epoch, 0);
-  if (seed !== undefined) checkInteger("planBatches: seed", seed);
+  checkCount("planBatches", "batchTokens", batchTokens, 1);
+  checkCount("planBatches", "epoch", epoch, 0);
+  if (seed !== undefined) checkCount("planBatches", "seed", seed, -Infinity);
   const order = new Int32Array(corpus.size).map((_, i) => i);
   if (seed !== undefined) shuffle(order, seed, epoch);
 

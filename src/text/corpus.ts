@@ -1,5 +1,4 @@
-import { checkOptions } from "../tensor/options.js";
-import { checkInteger } from "./errors.js";
+import { checkCount, checkOptions } from "../tensor/options.js";
 import { type ReadOptions, readLines } from "./lines.js";
 import type { Tokenizer } from "./tokenizer.js";
 
@@ -48,7 +47,7 @@ export function encodeCorpus(
   options: { maxLength: number },
 ): Corpus {
   const { maxLength } = checkOptions("encodeCorpus", options, ["maxLength"]);
-  checkInteger("encodeCorpus: maxLength", maxLength, 1);
+  checkCount("encodeCorpus", "maxLength", maxLength, 1);
   checkAligned("encodeCorpus: source", source, "target", target);
   const sources = new SentenceWriter(source.length, maxLength);
   const targets = new SentenceWriter(target.length, maxLength);

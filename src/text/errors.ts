@@ -12,10 +12,3 @@ export function fileError(name: string, cause: unknown): Error {
   const { code, message } = cause as NodeJS.ErrnoException;
   return new Error(`${name}: ${CAUSES.get(code ?? "") ?? message}`, { cause });
 }
-
-/** Throws unless `value` is an integer, and `least` or more when that is given. `name` opens the message. */
-export function checkInteger(name: string, value: number, least?: number): void {
-  if (Number.isSafeInteger(value) && (least === undefined || value >= least)) return;
-  const bound = least === undefined ? "" : ` of at least ${least}`;
-  throw new RangeError(`${name} must be an integer${bound}, not ${value}`);
-}

@@ -1,7 +1,6 @@
-import { checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions } from "../tensor/options.js";
 import { learnVocabulary } from "./bpe.js";
 import { Chain, NONE, pairKey } from "./chain.js";
-import { checkInteger } from "./errors.js";
 import { Heap } from "./heap.js";
 import { readTokenizerFile, writeTokenizerFile } from "./tokenizer-file.js";
 import {
@@ -44,10 +43,10 @@ export class Tokenizer {
   static train(lines: Iterable<string>, options: { vocab: number; maxCharacters?: number }): Tokenizer {
     const { vocab, maxCharacters } = checkOptions("Tokenizer.train", options, ["vocab", "maxCharacters"]);
     if (typeof lines === "string") throw new TypeError("Tokenizer.train: expected a list of lines, not one string");
-    checkInteger("Tokenizer.train: vocab", vocab, RESERVED_TOKENS.length + 1);
+    checkCount("Tokenizer.train", "vocab", vocab, RESERVED_TOKENS.length + 1);
     if (vocab > MAX_VOCABULARY)
       throw new RangeError(`Tokenizer.train: vocab is at most ${MAX_VOCABULARY}, not ${vocab}`);
-    if (maxCharacters !== undefined) checkInteger("Tokenizer.train: maxCharacters", maxCharacters, 1);
+    if (maxCharacters !== undefined) checkCount("Tokenizer.train", "maxCharacters", maxCharacters, 1);
     return new Tokenizer(learnVocabulary(lines, vocab, maxCharacters));
   }
 

@@ -21,7 +21,7 @@ test("the first example and every subpath type-check with no other types install
     // @ts-expect-error
     ones([1], { dtype: "float" });
     // @ts-expect-error
-    ones([1]).storage;`;
+    ones([1]).store;`;
   const files = [writeScratch("first.ts", blocksOf("api.md", "ts")[0]), writeScratch("misuse.ts", misuse)];
   compile(files, { types: [], noEmit: true });
 });

@@ -26,7 +26,7 @@ const JUNK = [
 ];
 
 test("each argument of each function refuses junk", () => {
-  const { handle } = zeros([4]).storage;
+  const { handle } = zeros([4]).store;
   const command = new Float64Array(4);
   const calls = [
     [addon.setThreads, 1],
@@ -46,7 +46,7 @@ test("each argument of each function refuses junk", () => {
 
 test("a released handle stays dead after its slot is used again", () => {
   const x = zeros([400]);
-  const { handle } = x.storage;
+  const { handle } = x.store;
   x.dispose();
   using _next = zeros([400]);
   assertThrows(() => addon.release(handle), /no such buffer/);
@@ -55,11 +55,10 @@ test("a released handle stays dead after its slot is used again", () => {
 
 test("transfers and views may not pass the end of their buffer", () => {
   const x = zeros([4]);
-  assertThrows(() => addon.upload(x.storage.handle, 1, new Float32Array(4)), /overruns/);
-  assertThrows(() => addon.download(x.storage.handle, 0, new Float64Array(4)), /overruns/);
-  const { storage, dtype, offset, dims, strides } = x;
-  const fill = (change) => () =>
-    launch("map", 0, { storage, dtype, offset, dims, strides, ...change }, 0, 0, 0, 1, 0, 0);
+  assertThrows(() => addon.upload(x.store.handle, 1, new Float32Array(4)), /overruns/);
+  assertThrows(() => addon.download(x.store.handle, 0, new Float64Array(4)), /overruns/);
+  const { store, dtype, offset, dims, strides } = x;
+  const fill = (change) => () => launch("map", 0, { store, dtype, offset, dims, strides, ...change }, 0, 0, 0, 1, 0, 0);
   fill({})();
   assert.is(x.sum().item(), 4);
   for (const change of [{ offset: 1 }, { dims: [5] }, { strides: [2] }, { dtype: "float64" }])
@@ -68,8 +67,8 @@ test("transfers and views may not pass the end of their buffer", () => {
 });
 
 test("a recording is checked as a launch is, and does not run once a buffer of its has gone", () => {
-  const [x, carrier] = [zeros([400]), zeros([0]).storage];
-  const fill = [0, 0, x.storage.handle, 0, 0, 1, 4, 1, 0, 0, 0, 7, 0, 0];
+  const [x, carrier] = [zeros([400]), zeros([0]).store];
+  const fill = [0, 0, x.store.handle, 0, 0, 1, 4, 1, 0, 0, 0, 7, 0, 0];
   const compile = (...numbers) => addon.compile(carrier.handle, Float64Array.from(numbers));
   assertThrows(() => addon.replay(carrier.handle), /no such recording/);
   assertThrows(() => compile(fill.length + 1, ...fill), /out of range/);
@@ -127,7 +126,7 @@ test("every kernel refuses a command that is cut short or too long, and survives
     assert.throws(() => addon.launch(Float64Array.of(...command, 0).buffer, command.length + 1));
     for (const [at, old] of command.entries()) {
       for (const value of [0, 1, old - 1, old + 1, -1, NaN, 2 ** 31 - 1, 2 ** 53]) {
-        if (value === bystander.storage.handle) continue;
+        if (value === bystander.store.handle) continue;
         try {
           addon.launch(command.with(at, value).buffer, command.length);
         } catch (error) {

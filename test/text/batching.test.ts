@@ -74,8 +74,8 @@ test("a batch has the end id after sources and labels, and the start id before t
 });
 
 test("bad arguments are named", () => {
-  throws(() => planBatches(uniform(2), { batchTokens: 0 }), /batchTokens must be an integer of at least 1, not 0/);
-  throws(() => planBatches(uniform(2), { batchTokens: 9, seed: 0.5 }), /seed must be an integer, not 0.5/);
+  throws(() => planBatches(uniform(2), { batchTokens: 0 }), /batchTokens must be a whole number, 1 or more, got 0/);
+  throws(() => planBatches(uniform(2), { batchTokens: 9, seed: 0.5 }), /seed must be a whole number, got 0.5/);
   throws(() => packBatch(uniform(2), [2]), /no pair 2 in a corpus of 2/);
 });
 

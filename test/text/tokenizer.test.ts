@@ -126,7 +126,7 @@ test("maxCharacters counts distinct words, and no line is read after it is reach
 
 test("bad arguments are named", () => {
   for (const id of [-1, 1.5, plain.size]) throws(() => plain.decode([id]), new RegExp(`token id ${id} is not in`));
-  throws(() => Tokenizer.train(["a"], { vocab: 259 }), /vocab must be an integer of at least 260, not 259/);
+  throws(() => Tokenizer.train(["a"], { vocab: 259 }), /vocab must be a whole number, 260 or more, got 259/);
   throws(() => Tokenizer.train("corpus.txt", { vocab: 300 }), /a list of lines, not one string/);
   throws(() => Tokenizer.train([["a"]] as never, { vocab: 300 }), /a line must be a string/);
   throws(() => plain.encode(["a"] as never), /expected a string/);

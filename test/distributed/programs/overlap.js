@@ -2,7 +2,8 @@
 import { defineOp, ones, tensor } from "heed";
 import { DataParallel, rank } from "heed/distributed";
 import { Linear, Sequential } from "heed/nn";
-import { activity, download } from "../../../dist/native/launch.js";
+import { download } from "../../../dist/native/launch.js";
+import { observers } from "../../../dist/native/observers.js";
 import { report } from "./report.js";
 
 // Far more than MPI sends without the receiver's help.
@@ -13,7 +14,7 @@ first.weight.assign(0);
 first.bias.assign(rank + 1);
 
 let [bucket, seen] = [undefined, undefined];
-activity.profiler = {
+observers.timer = {
   time(kernel, args, run) {
     if (kernel === "collective") bucket ??= args[1];
     run();
@@ -26,7 +27,7 @@ const watch = defineOp("watch", (_, x) => ({
     const values = new Float32Array(WIDTH);
     for (let tries = 0; tries < 2000 && !seen?.summed; tries++) {
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
-      download(bucket.storage, 0, values);
+      download(bucket.store, 0, values);
       seen = { summed: values.every((value) => value === 1 + 2), firstLayerDone: first.bias.grad !== null };
     }
     return [dy];

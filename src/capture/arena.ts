@@ -1,6 +1,7 @@
 // The private memory of one captured function. A replay writes to the very blocks that its recording did, so they
 // cannot go back to the device's pool. Its recordings never run at the same time, so they can share them.
-import { type Lender, Storage } from "./storage.js";
+import type { Lender } from "../native/observers.js";
+import { Storage } from "../tensor/storage.js";
 
 export class Arena implements Lender {
   /** The storages that hold a block now. */
