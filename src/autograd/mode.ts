@@ -2,8 +2,8 @@ import { describe } from "../tensor/dtype.js";
 import { precision } from "../tensor/precision.js";
 import { callSynchronous, type Synchronous } from "../tensor/scope.js";
 
-/** The switches that change what an op does. */
-export const mode = { recording: true, fused: true };
+/** The switches that change what an op does. While `training` is off, no module is in training mode. */
+export const mode = { recording: true, fused: true, training: true };
 
 function withSwitch<Key extends string, T>(
   name: string,

@@ -52,7 +52,7 @@ function describeLeaf(leaf: unknown): string {
 }
 
 function keyOf(args: unknown[]): string {
-  const all = [mode.recording, mode.fused, precision.autocast, mapLeaves(args, describeLeaf)];
+  const all = [mode, precision.autocast, mapLeaves(args, describeLeaf)];
   return JSON.stringify(all, (_, value) =>
     value instanceof Map ? [...value].map(([key, member]) => [`key ${describeLeaf(key)}`, member]) : value,
   );

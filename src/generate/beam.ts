@@ -1,17 +1,47 @@
+// The hypotheses of one source, and the rules that rank and end them. Greedy search and sampling are a beam of 1.
 import { describe } from "../tensor/dtype.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
-import { Decoding, type DecodingOptions, type StepModel, tokenLimit } from "./decoding.js";
-import { type Extension, Scores } from "./scores.js";
+import { checkCount } from "../tensor/options.js";
+import type { Request, Sequence } from "./options.js";
+import type { Candidates } from "./processors.js";
 
-/** The options of `beamSearch` and `nBestSearch`. */
-export interface BeamOptions<Source = unknown> extends DecodingOptions<Source> {
-  /** How many hypotheses to extend at each step. 1 is greedy search. Default 5. */
+/** How wide a search is, and how it ranks and ends its hypotheses. */
+export interface RuleOptions {
+  /** How many hypotheses to extend at each step. 1 is greedy search. */
   beam?: number;
-  /** α in score = log P / ((5 + tokens) / 6)^α, from Wu et al. (2016). More favours longer output. Default 0.6. */
+  /** α in the rule's score. More favours longer output. Default 0.6, or 1 under the rule "transformers". */
   lengthPenalty?: number;
+  /**
+   * "heed", the default, scores log P / ((5 + tokens) / 6)^α, from Wu et al. (2016), and ends when no hypothesis can
+   * still win. "transformers" scores log P / tokens^α, and searches as that library does.
+   */
+  rule?: "heed" | "transformers";
+  /** For the rule "transformers": its `early_stopping`. Default false. */
+  earlyStopping?: boolean | "never";
 }
 
-const KEYS = ["beam", "lengthPenalty", "maxTokens", "bos", "eos"];
+export const RULE_KEYS = ["beam", "lengthPenalty", "rule", "earlyStopping"];
+
+/** A finished sequence. */
+export interface Hypothesis {
+  /** Without the start token, the prompt and the end token. */
+  ids: number[];
+  /** Its log-probability over the length penalty. */
+  score: number;
+  /** Whether it was cut short: it reached `maxTokens`, or no token was allowed to follow. */
+  truncated: boolean;
+}
+
+export interface Rule {
+  beam: number;
+  /** How many finished hypotheses to hold. The worst of them is the one to beat. */
+  holds: number;
+  /** Whether a hypothesis that ends gives its place in the beam to the next best. */
+  refills: boolean;
+  /** What a log-probability is divided by. `tokens` counts the end token. */
+  penalty(tokens: number): number;
+  /** The hypotheses to go on with, out of `live`, which have `length` tokens and come best first. */
+  survivors<T extends { score: number }>(live: T[], length: number, limit: number, toBeat: number): T[];
+}
 
 /** Each hypothesis has its own row of logits and its own cache, and wider beams than a few dozen translate no better. */
 const MAX_BEAM = 4096;
@@ -22,123 +52,120 @@ export function checkBeam(op: string, beam: number, n: number): number {
   throw new RangeError(`${op}: a beam holds at most ${MAX_BEAM}, not ${beam}`);
 }
 
-/** A finished sequence. */
-export interface Hypothesis {
-  /** Without the start and end tokens. */
-  ids: number[];
-  /** Its log-probability over the length penalty. */
+function heedRule(beam: number, n: number, alpha = 0.6): Rule {
+  const penalty = (tokens: number): number => ((5 + tokens) / 6) ** alpha;
+  return {
+    ...{ beam, holds: n, refills: false, penalty },
+    survivors(live, length, limit, toBeat) {
+      // A log-probability only falls, so the most that one can score is its present one over the kindest penalty.
+      const kindest = Math.max(penalty(length + 1), penalty(limit));
+      return live.filter(({ score }) => score / kindest > toBeat);
+    },
+  };
+}
+
+function transformersRule(beam: number, earlyStopping: boolean | "never" = false, alpha = 1): Rule {
+  const penalty = (tokens: number): number => tokens ** alpha;
+  return {
+    ...{ beam, holds: beam, refills: beam > 1, penalty },
+    survivors(live, length, limit, toBeat) {
+      if (earlyStopping === true) return toBeat === -Infinity ? live : [];
+      const hoped = earlyStopping === "never" && alpha > 0 ? limit : length;
+      return live[0]?.score / penalty(hoped) > toBeat ? live : [];
+    },
+  };
+}
+
+/** The rule of a search for the `n` best. */
+export function ruleOf(op: string, n: number, options: RuleOptions): Rule {
+  const { beam = n, lengthPenalty, rule = "heed", earlyStopping } = options;
+  checkBeam(op, beam, n);
+  if (lengthPenalty !== undefined && !Number.isFinite(lengthPenalty)) {
+    throw new RangeError(`${op}: lengthPenalty is ${describe(lengthPenalty)}, not a number`);
+  }
+  if (![undefined, true, false, "never"].includes(earlyStopping)) {
+    throw new TypeError(`${op}: earlyStopping must be true, false or "never", got ${describe(earlyStopping)}`);
+  }
+  if (rule === "transformers") return transformersRule(beam, earlyStopping, lengthPenalty);
+  if (rule !== "heed") throw new TypeError(`${op}: rule must be "heed" or "transformers", got ${describe(rule)}`);
+  if (earlyStopping !== undefined) throw new TypeError(`${op}: earlyStopping goes with the rule "transformers"`);
+  return heedRule(beam, n, lengthPenalty);
+}
+
+/** An unfinished sequence. */
+export interface Prefix<Source> extends Sequence<Source> {
+  /** The sum of its tokens' scores. */
   score: number;
-}
-
-/** An unfinished sequence, as a chain back to the start. */
-interface Prefix extends Extension {
-  before?: Prefix;
-}
-
-function idsOf(last: Prefix): number[] {
-  const ids: number[] = [];
-  for (let prefix = last; prefix.before; prefix = prefix.before) ids.push(prefix.token);
-  return ids.reverse();
+  /** The row of the model's state that it continues. */
+  row: number;
 }
 
 /** The search for one source. */
-class Search {
-  /** The best `count` finished sequences so far, best first. */
-  readonly best: Hypothesis[] = [];
-  live: Prefix[] = [];
+export class Beam<Source> {
+  /** Best first. */
+  readonly finished: Hypothesis[] = [];
+  /** Best first. */
+  live: Prefix<Source>[] = [];
+  /** How many tokens `settle` has given out. */
+  #settled = 0;
 
   constructor(
-    readonly count: number,
-    readonly limit: number,
-    readonly penalty: (tokens: number) => number,
+    readonly request: Request<Source>,
+    readonly rule: Rule,
+    readonly ends: readonly number[],
+    readonly forcesLast: boolean,
   ) {
-    if (limit === 0) this.best.push({ ids: [], score: 0 });
+    if (request.maxTokens === 0) this.finished.push({ ids: [], score: 0, truncated: true });
+    else this.live.push({ request, ids: [...request.given], score: 0, row: 0 });
   }
 
-  /** The score to beat. */
-  get #bar(): number {
-    return this.best[this.count - 1]?.score ?? -Infinity;
+  get #toBeat(): number {
+    return this.finished[this.rule.holds - 1]?.score ?? -Infinity;
   }
 
-  /** Takes the best extensions of the live prefixes to `length` tokens. */
-  advance(kept: readonly Prefix[], length: number, eos: number | null): void {
-    for (const prefix of kept) {
-      const score = prefix.logProbability / this.penalty(length);
-      if ((prefix.token !== eos && length !== this.limit) || score <= this.#bar) continue;
-      this.best.push({ ids: idsOf(prefix).slice(0, prefix.token === eos ? -1 : undefined), score });
-      this.best.sort((a, b) => b.score - a.score).splice(this.count);
+  /** Extends the live prefixes by a token. Theirs are the rows of `candidates` from `first` on. */
+  advance({ width, tokens, scores }: Candidates, first: number): void {
+    const { request, rule, live: parents } = this;
+    const length = parents[0].ids.length - request.given.length + 1;
+    const last = length === request.maxTokens;
+    const live: Prefix<Source>[] = [];
+    // Each row's candidates come best first, so the rows are merged. `taken` counts those of each that have been used.
+    const taken = parents.map(() => 0);
+    for (let rank = 0; rank < rule.beam || (rule.refills && !last && live.length < rule.beam); rank++) {
+      let [parent, score] = [-1, -Infinity];
+      for (let i = 0; i < parents.length; i++) {
+        const total = taken[i] < width ? parents[i].score + scores[(first + i) * width + taken[i]] : -Infinity;
+        if (total > score) [parent, score] = [i, total];
+      }
+      if (parent < 0) break;
+      const [{ ids }, row] = [parents[parent], first + parent];
+      const token = tokens[row * width + taken[parent]++];
+      const ends = this.ends.includes(token);
+      if (!ends && !last) live.push({ request, ids: ids.concat(token), score, row });
+      else if (rank < rule.beam) {
+        this.#finish(ends ? ids : ids.concat(token), score / rule.penalty(length), !ends || (last && this.forcesLast));
+      }
     }
-    // A log-probability only falls, so the most that a prefix can score is its present one over the kindest penalty.
-    const kindest = Math.max(this.penalty(length + 1), this.penalty(this.limit));
-    const canWin = (prefix: Prefix): boolean => prefix.token !== eos && prefix.logProbability / kindest > this.#bar;
-    this.live = length < this.limit ? kept.filter(canWin) : [];
+    this.live = rule.survivors(live, length, request.maxTokens, this.#toBeat);
+    if (this.live.length === 0 && this.finished.length === 0) this.#finish(parents[0].ids, -Infinity, true);
   }
-}
 
-/**
- * The best sequence that beam search finds for each source. A source's search ends when none of its live hypotheses can
- * still beat its best finished one, and its rows then leave the batch. Call `eval()` on the model first.
- */
-export function beamSearch<Source, State>(
-  model: StepModel<Source, State>,
-  sources: readonly Source[],
-  options: BeamOptions<Source> = {},
-): Hypothesis[] {
-  return searchAll("beamSearch", model, sources, 1, options).map(([best]) => best ?? { ids: [], score: -Infinity });
-}
+  #finish(ids: readonly number[], score: number, truncated: boolean): void {
+    if (score < this.#toBeat) return;
+    const place = this.finished.findLastIndex((better) => better.score >= score) + 1;
+    this.finished.splice(place, 0, { ids: ids.slice(this.request.given.length), score, truncated });
+    this.finished.splice(this.rule.holds);
+  }
 
-/** As `beamSearch`, but up to `n` sequences for each source, best first. The beam is by default at least `n` wide. */
-export function nBestSearch<Source, State>(
-  model: StepModel<Source, State>,
-  sources: readonly Source[],
-  n: number,
-  options: BeamOptions<Source> = {},
-): Hypothesis[][] {
-  return searchAll("nBestSearch", model, sources, checkCount("nBestSearch", "n", n, 1), options);
-}
-
-/** What the log-probability of a sequence is divided by. Its `tokens` count the end token. */
-export function penaltyOf(op: string, alpha = 0.6): (tokens: number) => number {
-  if (!Number.isFinite(alpha)) throw new RangeError(`${op}: lengthPenalty is ${describe(alpha)}, not a number`);
-  return (tokens) => ((5 + tokens) / 6) ** alpha;
-}
-
-function searchAll<Source, State>(
-  op: string,
-  model: StepModel<Source, State>,
-  sources: readonly Source[],
-  count: number,
-  options: BeamOptions<Source>,
-): Hypothesis[][] {
-  const { beam = Math.max(5, count), lengthPenalty, bos = 1, eos = 2 } = checkOptions(op, options, KEYS);
-  checkBeam(op, beam, count);
-  const penalty = penaltyOf(op, lengthPenalty);
-  if (!Array.isArray(sources)) throw new TypeError(`${op}: expected an array of sources, got ${describe(sources)}`);
-  if (sources.length === 0) return [];
-  const searches = sources.map((source) => new Search(count, tokenLimit(op, source, options), penalty));
-
-  using decoding = new Decoding(op, model, sources);
-  using scores = new Scores();
-  let active = searches;
-  let rows = sources.map((_, row): Prefix => ({ token: bos, logProbability: 0, row, place: row }));
-  for (let length = 1; active.length > 0; length++) {
-    const tokens = rows.map((prefix) => prefix.token);
-    const extensions = decoding.step(tokens, beam, (candidates) => scores.extend(candidates, active.length, beam));
-    for (const [i, search] of active.entries()) {
-      const prefixes = extensions[i].map((extension) => ({ ...extension, before: rows[extension.row] }));
-      search.advance(prefixes, length, eos);
+  /** The next tokens of the best result: those on which every hypothesis that might become it now agrees. */
+  settle(): number[] {
+    const [best, start] = [this.finished[0]?.ids, this.request.given.length];
+    const tokens: number[] = [];
+    for (; ; this.#settled++) {
+      const at = this.#settled;
+      const token = best ? best[at] : this.live[0].ids[start + at];
+      if (token === undefined || this.live.some(({ ids }) => ids[start + at] !== token)) return tokens;
+      tokens.push(token);
     }
-    active = active.filter((search) => search.live.length > 0);
-
-    // Every source gets as many rows as the one with most, so that a model can share work between them.
-    const each = active.reduce((most, search) => Math.max(most, search.live.length), 0);
-    const next = active.flatMap(({ live }) =>
-      Array.from({ length: each }, (_, i) => live[i] ?? { ...live[0], place: null }),
-    );
-    const moved = next.length !== rows.length || next.some((prefix, row) => prefix.row !== row);
-    if (moved && next.length > 0) decoding.reorder(next.map((prefix) => prefix.row));
-    scores.select(next.map((prefix) => prefix.place));
-    rows = next;
   }
-  return searches.map((search) => search.best);
 }

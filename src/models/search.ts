@@ -1,7 +1,6 @@
 // The best translations by any kind of model.
-import { type Hypothesis, nBestSearch } from "../generate/beam.js";
-import { tokenLimit } from "../generate/decoding.js";
-import type { StepModel } from "../generate/index.js";
+import { type Hypothesis, nBestSearch, type StepModel } from "../generate/index.js";
+import { tokenLimit } from "../generate/options.js";
 import { SPECIAL_IDS } from "../text/index.js";
 import type { NatModel, TranslationModel } from "./index.js";
 
@@ -21,7 +20,7 @@ export function writesAtOnce(model: TranslationModel): model is TranslationModel
 /** Where a translation starts and ends: at the end token, at the usual limit, or at the model's last position. */
 export function endsFor(model: TranslationModel): { bos: number; eos: number; maxTokens: (source: Ids) => number } {
   const { bos, eos } = SPECIAL_IDS;
-  return { bos, eos, maxTokens: (source) => Math.min(tokenLimit("translate", source, {}), model.maxLength + 1) };
+  return { bos, eos, maxTokens: (source) => Math.min(tokenLimit(source), model.maxLength + 1) };
 }
 
 /** Up to `n` for each source, best first. A model takes either `lengthPenalty` or `rounds`. */
@@ -31,6 +30,10 @@ export function search(
   n: number,
   { beam, lengthPenalty, rounds }: { beam?: number; lengthPenalty?: number; rounds?: number } = {},
 ): Hypothesis[][] {
-  if (writesAtOnce(model)) return model.search(sources, n, { beam, rounds });
+  if (writesAtOnce(model)) {
+    return model
+      .search(sources, n, { beam, rounds })
+      .map((list) => list.map((each) => ({ ...each, truncated: false })));
+  }
   return nBestSearch(model as Stepwise, sources, n, { beam, lengthPenalty, ...endsFor(model) });
 }

@@ -1,4 +1,4 @@
-import { noGrad } from "../autograd/mode.js";
+import { mode, noGrad } from "../autograd/mode.js";
 import type { Device } from "../native/devices.js";
 import "../ops/index.js";
 import { type DType, describe, isDType, isFloating } from "../tensor/dtype.js";
@@ -56,8 +56,7 @@ function few(names: string[]): string {
  * are learned, and buffers, which are only moved and saved.
  */
 export abstract class Module extends Holder {
-  /** True unless `eval` has been called. Dropout acts only in training. */
-  training = true;
+  #training = true;
 
   constructor() {
     super();
@@ -75,6 +74,15 @@ export abstract class Module extends Holder {
   }
 
   abstract forward(...args: never[]): unknown;
+
+  /** True unless `eval` has been called, or a search is calling the model. Dropout acts only in training. */
+  get training(): boolean {
+    return this.#training && mode.training;
+  }
+
+  set training(training: boolean) {
+    this.#training = training;
+  }
 
   /** Every parameter and buffer by name, such as `layers.0.norm.weight`. These are the tensors, not copies. */
   stateDict(): State {

@@ -1,6 +1,6 @@
-import { checkBeam, type Hypothesis, penaltyOf } from "../generate/beam.js";
-import { tokenLimit } from "../generate/decoding.js";
-import { sample } from "../generate/generate.js";
+import { checkBeam, type Hypothesis } from "../generate/beam.js";
+import { tokenLimit } from "../generate/options.js";
+import { complete, searchSteps } from "../generate/search.js";
 import type { TransformerModel, TranslationModel } from "../models/index.js";
 import { endsFor, SEARCH_TOKENS, type Stepwise, search, writesAtOnce } from "../models/search.js";
 import { checkDevice, type Device } from "../native/devices.js";
@@ -161,21 +161,17 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
 
   *#sampled(op: string, jobs: Job[], n: number, options: TranslateOptions): Generator<[number, Hypothesis]> {
     const { temperature, topK, topP, seed, lengthPenalty } = options;
-    const [model, penalty] = [this.model as TranslationModel as Stepwise, penaltyOf(op, lengthPenalty)];
+    const model = this.model as TranslationModel as Stepwise;
     // Drawn in the order of the lines, so that the samples do not depend on how the lines fall into batches or calls.
-    const uniformsFor = ({ ids }: Job): ArrayLike<number> => scope(() => rand([tokenLimit(op, ids, {})]).data());
+    const uniformsFor = ({ ids }: Job): ArrayLike<number> => scope(() => rand([tokenLimit(ids)]).data());
     const copies = jobs.flatMap((job) => Array<Job>(n).fill(job));
     const draws = withSeed(seed, () => copies.map((job) => ({ ...job, uniforms: uniformsFor(job) })));
     for (const batch of batchesOf(draws, 1)) {
       const sources = batch.map(({ ids }) => ids);
-      const found = batch.map((): Hypothesis => ({ ids: [], score: 0 }));
-      const uniform = (i: number): number => batch[i].uniforms[found[i].ids.length];
-      for (const drawn of sample(op, model, sources, uniform, { temperature, topK, topP, ...endsFor(model) })) {
-        found[drawn.source].ids.push(drawn.token);
-        found[drawn.source].score += drawn.logProbability;
-      }
-      for (const [i, { ids, score }] of found.entries())
-        yield [batch[i].index, { ids, score: score / penalty(ids.length) }];
+      const uniform = (i: number, token: number): number => batch[i].uniforms[token];
+      const settings = { temperature, topK, topP, lengthPenalty, ...endsFor(model) };
+      const found = complete(searchSteps(op, model, sources, 1, settings, uniform));
+      for (const [i, [hypothesis]] of found.entries()) yield [batch[i].index, hypothesis];
     }
   }
 }

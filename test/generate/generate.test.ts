@@ -1,7 +1,7 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { sample } from "../../src/generate/generate.js";
 import { generate } from "../../src/generate/index.js";
+import { complete, searchSteps } from "../../src/generate/search.js";
 import { manualSeed, ones, scope, tensor } from "../../src/index.js";
 import { assertNear, leaked } from "../nn/helpers.js";
 import { erratic, smallTransformer, toyModel } from "./helpers.js";
@@ -51,11 +51,8 @@ test("rounding that swaps the ranks of two tokens does not change the sample", (
 test("a source draws the same tokens alone as in a batch whose rows end at different times", () => {
   const model = toyModel(erratic);
   const run = (sources) => {
-    const lists = sources.map(() => []);
-    const uniform = (i) => (0.37 * sources[i] + 0.61 * lists[i].length) % 1;
-    for (const { source, token } of sample("test", model, sources, uniform, { temperature: 2, maxTokens: (n) => n }))
-      lists[source].push(token);
-    return lists;
+    const uniform = (i, token) => (0.37 * sources[i] + 0.61 * token) % 1;
+    return complete(searchSteps("test", model, sources, 1, { temperature: 2, maxTokens: (n) => n }, uniform)).flat();
   };
   const sources = [7, 0, 3, 9, 1, 8];
   const together = run(sources);
@@ -63,9 +60,10 @@ test("a source draws the same tokens alone as in a batch whose rows end at diffe
     together,
     sources.flatMap((source) => run([source])),
   );
-  assert.ok(new Set(together.map(({ length }) => length)).size > 3);
-  assert.ok(
-    together.every((ids, i) => (ids.indexOf(2) === -1 ? ids.length === sources[i] : ids.indexOf(2) === ids.length - 1)),
+  assert.ok(new Set(together.map(({ ids }) => ids.length)).size > 3);
+  assert.equal(
+    together.map(({ truncated }) => truncated),
+    together.map(({ ids }, i) => ids.length === sources[i]),
   );
 });
 
