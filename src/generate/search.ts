@@ -15,7 +15,16 @@ export interface BeamOptions<Source = unknown> extends DecodingOptions<Source>, 
 /** The options of `generate`. The beam is 1 wide by default, and must be for sampling. */
 export interface GenerateOptions<Source = unknown> extends BeamOptions<Source>, SamplingOptions {}
 
+/** For a batch that several callers share. A source is given by its index. */
+export interface SharingOptions {
+  /** Asked after each step. A source that is no longer wanted leaves the batch, with what it has finished so far. */
+  wanted?: (source: number) => boolean;
+  /** Hears of a source's results without waiting for its neighbours, once its last tokens have been yielded. */
+  onFinished?: (source: number, results: Hypothesis[]) => void;
+}
+
 const BEAM_KEYS = [...RULE_KEYS, ...DECODING_KEYS];
+const GENERATE_KEYS = [...SAMPLING_KEYS, ...BEAM_KEYS];
 
 /** The next token of a source's best result. */
 export interface Settled {
@@ -37,10 +46,10 @@ export function searchSteps<Source, State>(
   model: StepModel<Source, State>,
   sources: readonly Source[],
   n: number,
-  options: GenerateOptions<Source>,
+  options: GenerateOptions<Source> & SharingOptions,
   uniform: (source: number, token: number) => number = () => scope(() => rand([]).item()),
 ): Steps {
-  checkOptions(op, options, [...SAMPLING_KEYS, ...BEAM_KEYS]);
+  checkOptions(op, options, [...GENERATE_KEYS, "wanted", "onFinished"]);
   const rule = ruleOf(op, n, options);
   const sampler = new Sampler(op, options);
   if (sampler.temperature > 0 && rule.beam > 1)
@@ -57,7 +66,7 @@ export function searchSteps<Source, State>(
     );
     return sampler.choose(processors, logits, rows, uniforms);
   };
-  return run(op, model, beams, n, options.prompt !== undefined, choose);
+  return run(op, model, beams, n, { ...options }, choose);
 }
 
 function* run<Source, State>(
@@ -65,22 +74,27 @@ function* run<Source, State>(
   model: StepModel<Source, State>,
   beams: readonly Beam<Source>[],
   n: number,
-  prompted: boolean,
+  { prompt, wanted, onFinished }: DecodingOptions<Source> & SharingOptions,
   choose: (logits: Tensor, rows: Rows<Source>) => Candidates,
 ): Steps {
   const results = (): Hypothesis[][] => beams.map(({ finished }) => finished.slice(0, n));
-  let active = beams.filter(({ live }) => live.length > 0);
+  const goesOn = ({ live, finished, request }: Beam<Source>): boolean => {
+    if (live.length > 0) return wanted?.(request.index) ?? true;
+    onFinished?.(request.index, finished.slice(0, n));
+    return false;
+  };
+  let active = beams.filter(goesOn);
   if (active.length === 0) return results();
   const sources = active.map(({ request }) => request.source);
   using decoding = new Decoding(op, model, sources);
-  const prefills = prompted && model.prefill !== undefined;
+  const prefills = prompt !== undefined && model.prefill !== undefined;
   let rows = active.map(({ live }) => live[0]);
 
   for (let step = 0, each = 1; ; step++) {
     // Without `prefill` a row is stepped through its prompt, while rows with shorter ones already write.
     const reads = ({ request }: Prefix<Source>): boolean => !prefills && step + 1 < request.given.length;
-    const wanted = rows.map((row, i) => (reads(row) || (i % each > 0 && row === rows[i - 1]) ? null : row));
-    const use = (logits: Tensor): Candidates => choose(logits, wanted);
+    const writing = rows.map((row, i) => (reads(row) || (i % each > 0 && row === rows[i - 1]) ? null : row));
+    const use = (logits: Tensor): Candidates => choose(logits, writing);
     const tokens = rows.map(({ ids }) => ids[prefills ? ids.length - 1 : step]);
     const prompts = prefills && step === 0 && rows.map(({ ids }) => [...ids]);
     const candidates = prompts ? decoding.prefill(prompts, use) : decoding.step(tokens, use);
@@ -93,7 +107,7 @@ function* run<Source, State>(
     }
     yield settled;
 
-    active = active.filter(({ live }) => live.length > 0);
+    active = active.filter(goesOn);
     if (active.length === 0) return results();
     // Every source gets as many rows as the one with most, so that a model can share work between them.
     each = active.reduce((most, { live }) => Math.max(most, live.length), 0);
@@ -151,6 +165,7 @@ export function generate<Source, State>(
   source: Source,
   options: GenerateOptions<Source> = {},
 ): Generator<number, Hypothesis | undefined> {
+  checkOptions("generate", options, GENERATE_KEYS);
   const steps = searchSteps("generate", model as StepModel<Source, State>, [source], 1, options);
   return (function* () {
     try {

@@ -116,6 +116,21 @@ for (const kind of SEARCHES) {
   });
 }
 
+test("a source is reported as soon as it ends, and one that is dropped leaves the others as they were", () => {
+  const [model, ended] = [toyModel(erratic), []];
+  const options = { beam: 2, eos: null, maxTokens: (source) => source };
+  const wanted = (i) => i !== 2 || model.steps < 2;
+  const onFinished = (i, [best]) => ended.push([model.steps, i, best]);
+  complete(steps(model, { ...options, wanted, onFinished }, [5, 1, 9, 0]));
+  const [five, one, zero] = search(toyModel(erratic), options, [5, 1, 0]);
+  assert.equal(ended, [
+    [0, 3, zero],
+    [1, 1, one],
+    [5, 0, five],
+  ]);
+  assert.equal([model.steps, model.open], [5, 0]);
+});
+
 test("a processor sees the whole sequence, and logits, or in a beam log-probabilities", () => {
   const calls = [];
   const processors = [(ids, scores, source) => void calls.push([source, ...ids, ...scores])];
