@@ -115,7 +115,7 @@ export class Sampler {
     const scaled = this.temperature === 1 ? scores : scores.mul(1 / Math.max(this.temperature, COLDEST));
     const chances = scaled.softmax().to("float32");
     if (this.#chances.length < chances.size) this.#chances = new Float32Array(chances.size);
-    download(chances.storage, 0, this.#chances.subarray(0, chances.size));
+    download(chances.store, 0, this.#chances.subarray(0, chances.size));
     const width = scores.shape[1];
     const tokens = Int32Array.from(uniforms, (uniform, row) =>
       draw(this.#chances.subarray(row * width, (row + 1) * width), this.#topP, uniform),
