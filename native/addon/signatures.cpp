@@ -84,49 +84,74 @@ Kernel top_k(Reader& r) {
   return k;
 }
 
+void check_heads(const View& q, const View& k) {
+  require(k.shape[1] > 0 ? q.shape[1] % k.shape[1] == 0 : q.shape[1] == 0, "heads do not divide");
+}
+
+double softcap(Reader& r) {
+  const double cap = r.number();
+  require(cap >= 0, "a softcap is negative");
+  return cap;
+}
+
 Attention attention_arguments(Reader& r) {
-  const Attention k{r.view("bhiE"),
-                    r.view("bhi2"),
-                    r.view("bhid"),
-                    r.view("bgjd"),
-                    r.view("bgje"),
-                    r.optional("bhij", Types::Mask),
-                    r.optional("b", Types::Int32),
-                    r.optional("s", Types::Int32),
-                    r.optional("s", Types::Int32),
-                    whole_number(r.number(), 0, INT32_MAX),
-                    whole_number(r.number(), 0, INT32_MAX),
-                    r.number(),
-                    r.flag(),
-                    dropout_mask(r)};
-  require(k.k.shape[1] > 0 ? k.q.shape[1] % k.k.shape[1] == 0 : k.q.shape[1] == 0, "heads do not divide");
+  Attention k{r.view("bhiE"),
+              r.view("bhi2"),
+              r.view("bhid"),
+              r.view("bgjd"),
+              r.view("bgje"),
+              r.optional("bhxy", Types::Mask),
+              r.optional("b", Types::Int32),
+              r.optional("s", Types::Int32),
+              r.optional("s", Types::Int32),
+              whole_number(r.number(), 0, INT32_MAX),
+              whole_number(r.number(), 0, INT32_MAX),
+              r.number(),
+              r.flag(),
+              r.whole(),
+              softcap(r),
+              dropout_mask(r)};
+  check_heads(k.q, k.k);
+  const bool packed = k.query_offsets || k.key_offsets;
+  const Index queries = packed ? k.max_queries : k.q.shape[2], keys = packed ? k.max_keys : k.k.shape[2];
   require(most(k.q.shape[2], k.k.shape[2]) <= 1 << 30, "a length is too large");
-  if (k.query_offsets || k.key_offsets) {
+  require(!k.mask || (k.mask.shape[2] == queries && k.mask.shape[3] == keys), "extents differ");
+  if (packed) {
     require(k.query_offsets && k.key_offsets && k.query_offsets.shape[0] > 0, "offsets are missing");
-    require(k.q.shape[0] == 1 && !k.mask && !k.key_lengths, "packed input has no batch, mask or lengths");
+    require(k.q.shape[0] == 1 && !k.key_lengths, "packed input has no batch or lengths");
   }
+  // A window that hides nothing is none, which leaves every kernel free to take the call.
+  if (k.window >= most(least(queries, k.q.shape[2]), least(keys, k.k.shape[2]))) k.window = 0;
   return k;
 }
 
 Kernel attention(Reader& r) { return attention_arguments(r); }
 
 Kernel attention_backward(Reader& r) {
-  return AttentionBackward{r.view("bhiD"),     r.view("bgjD"), r.view("bgjE"),
-                           r.optional("bhij"), r.view("bhie"), attention_arguments(r)};
+  const AttentionBackward k{r.view("bhiD"),     r.view("bgjD"), r.view("bgjE"),
+                            r.optional("bhxy"), r.view("bhie"), attention_arguments(r)};
+  require(!k.dmask || k.forward.mask, "a gradient has no mask");
+  return k;
 }
 
 Kernel attention_step(Reader& r) {
-  const AttentionStep k{r.view("bhD"),
-                        r.view("shjD"),
-                        r.view("shjD"),
+  const AttentionStep k{r.view("bhE"),
+                        r.view("tgD"),
+                        r.view("tgE"),
                         r.view("bhD"),
-                        r.optional("bhD"),
-                        r.optional("bhD"),
+                        r.optional("bgD"),
+                        r.optional("bgE"),
                         r.view("bj", Types::Int32),
                         r.view("b", Types::Int32),
-                        r.number()};
+                        r.optional("hn"),
+                        r.number(),
+                        r.whole(),
+                        softcap(r)};
+  check_heads(k.q, k.k);
+  require(k.q.shape[1] <= 1 << 30 && k.places.shape[1] <= 1 << 30, "a length is too large");
+  require(k.k.dtype == k.v.dtype, "types differ");
   require(bool(k.new_k) == bool(k.new_v), "new keys and values go together");
-  require(!k.new_k || k.q.shape[0] <= k.k.shape[0], "the cache has too few rows");
+  require(!k.bias || k.bias.shape[1] > 0, "a bias is empty");
   return k;
 }
 

@@ -109,15 +109,18 @@ struct TopK {
   View indices, log_probabilities, x;
 };
 
-// y[b, h, i, E] = dropout(softmax(scale · q[b, h, i, d] · k[b, g, j, d]ᵀ + mask[b, h, i, j])) · v[b, g, j, e].
+// y[b, h, i, E] = dropout(softmax(cap(scale · q[b, h, i, d] · k[b, g, j, d]ᵀ) + mask[b, h, i, j])) · v[b, g, j, e].
 // Each of the g key heads serves h / g query heads. A bool mask is true where a query may attend.
 // `statistics`[b, h, i, 2] holds each row's maximum and the reciprocal of its sum.
-// With offsets, b is 1 and axes i and j hold sentences end to end; rows outside every sentence give zeros.
+// With offsets, b is 1 and axes i and j hold sentences end to end; rows outside every sentence give zeros. The mask is
+// then [1, h, max_queries, max_keys], and every sentence reads it from its corner.
 struct Attention {
   View y, statistics, q, k, v, mask, key_lengths, query_offsets, key_offsets;
   Index max_queries, max_keys;  // of one sentence
   double scale;
   bool causal;
+  Index window;         // unless 0, a query sees only keys fewer than so many places from its own
+  double softcap;       // unless 0, cap(x) = softcap · tanh(x / softcap)
   DropoutMask dropout;  // over [sentences, h, max_queries, keys]
 };
 
@@ -127,13 +130,16 @@ struct AttentionBackward {
   Attention forward;
 };
 
-// One step of decoding: each row's single query, q[b, h, D], attends to its first lengths[b] keys in a cache, where
-// key j is k[origins[b, j], h, j, D]. Rows can so share their past, and be reordered, with no copy. If new_k and new_v
-// [b, h, D] are present, they are the last of a row's keys and values, and are stored at that position of k[b] and
-// v[b]. No other row may read that place.
+// One step of decoding: y[b, h, E] is the attention of each row's single query, q[b, h, D], to its lengths[b] keys in a
+// pool of tokens, k[t, g, D] and v[t, g, E], where key j is k[places[b, j]]. Rows can so share their past, and be
+// reordered, with no copy. If new_k[b, g, D] and new_v[b, g, E] are present, they are the last of a row's keys and
+// values, and are stored at its place, which no other row may read. A key that is `back` places before the last has
+// bias[h, min(back, n − 1)] added to its score. The rest is as in Attention.
 struct AttentionStep {
-  View y, k, v, q, new_k, new_v, origins, lengths;
+  View y, k, v, q, new_k, new_v, places, lengths, bias;
   double scale;
+  Index window;
+  double softcap;
 };
 
 // One step on [N] elements. `rounded`, if present, receives a bfloat16 copy of the new parameter. What changes from

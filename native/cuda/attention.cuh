@@ -62,6 +62,10 @@ void with_tile_type(const Attention& k, F f) {
   }
 }
 
+struct Span {
+  int begin, end;
+};
+
 // Where one sentence lies in the operands. One whose offsets or length are faulty is empty.
 struct Sentence {
   Index number;
@@ -88,6 +92,11 @@ struct Sentence {
     return query_row(k, view, head, row + first_key - first_query);
   }
 
+  // Or like the mask, which each packed sentence reads from its corner.
+  HEED_DEVICE Index mask_row(const Attention& k, const View& view, Index head, Index row) const {
+    return query_row(k, view, head, row - first_query);
+  }
+
   template <class T>
   HEED_DEVICE Matrix<T> query_rows(const Attention& k, const View& view, Index head) const {
     return {view.at<T>() + query_row(k, view, head, 0), queries, view.shape[3], view.strides[2], view.strides[3]};
@@ -102,7 +111,7 @@ struct Sentence {
     return {view.at<BFloat16>() + key_row(k, view, head, 0), keys, view.shape[3], view.strides[2], view.strides[3]};
   }
 
-  // How many keys a query sees. Causal attention is aligned at the end.
+  // How many keys a query sees, but for a window. Causal attention is aligned at the end.
   HEED_DEVICE int visible_keys(const Attention& k, int query) const {
     return k.causal ? max(0, min(live_keys, query - queries + keys + 1)) : live_keys;
   }
@@ -113,6 +122,20 @@ struct Sentence {
   // The first query that sees a live key.
   HEED_DEVICE int first_to_see(const Attention& k, int key) const {
     return k.causal ? max(0, key - keys + queries) : 0;
+  }
+
+  // The keys that are seen, window and all, by any of `count` queries from `query` on. They start at a multiple of 32,
+  // as a draw of dropout does.
+  HEED_DEVICE Span keys_seen(const Attention& k, int query, int count) const {
+    const int end = visible_keys(k, query, count), window = int(k.window), lag = keys - queries;
+    if (!window) return {0, end};
+    return {max(0, query + lag - window + 1) & -32, min(end, min(query + count, queries) - 1 + lag + window)};
+  }
+  // The queries that see any of `count` keys from `key` on.
+  HEED_DEVICE Span queries_seeing(const Attention& k, int key, int count) const {
+    const int begin = first_to_see(k, key), window = int(k.window), lag = keys - queries;
+    if (!window) return {begin, queries};
+    return {max(begin, key - lag - window + 1), min(queries, min(key + count, keys) - 1 - lag + window)};
   }
 
  private:
@@ -128,18 +151,18 @@ struct Sentence {
 };
 
 // The dropout of the weights, with its constants worked out by the host.
-struct Dropper {
+struct WeightDropper {
   Stream stream;
   uint32_t threshold;
   float scale;
   bool active;
 
-  explicit Dropper(const DropoutMask& mask)
+  explicit WeightDropper(const DropoutMask& mask)
       : stream(mask.stream), threshold(mask.threshold()), scale(float(mask.scale())), active(mask) {}
 
   // A kernel calls this once, before it draws.
-  HEED_DEVICE Dropper resolved() const {
-    Dropper ready = *this;
+  HEED_DEVICE WeightDropper resolved() const {
+    WeightDropper ready = *this;
     const Stream found = stream.resolved();
     ready.stream = {found.seed, found.call};
     return ready;
@@ -181,12 +204,41 @@ struct Patch {
     });
   }
 
-  // Turns the products Q Kᵀ into scores: scaled, with the mask applied, and −∞ wherever a query may not attend.
+  // And outside a window.
+  template <int Keys>
+  HEED_DEVICE void hide_distant(Sums<16, Keys>& s) const {
+    const int window = int(k.window), own = query + sentence.keys - sentence.queries - key - s.column(0);
+    s.each_pair([&](int i, int j, float& x, float& y) {
+      const int back = own + s.row(i) - 8 * j;
+      x = abs(back) < window ? x : -INFINITY, y = abs(back - 1) < window ? y : -INFINITY;
+    });
+  }
+
+  // Turns the products Q Kᵀ into scores: scaled, capped, with the mask applied, and −∞ wherever a query may not attend.
   template <int Keys>
   HEED_DEVICE void score(Sums<16, Keys>& s) const {
+    scale(s), cap(s), conceal(s);
+  }
+
+  template <int Keys>
+  HEED_DEVICE void scale(Sums<16, Keys>& s) const {
     const float scale = float(k.scale);
     s.each_pair([&](int, int, float& x, float& y) { x = __fmul_rn(x, scale), y = __fmul_rn(y, scale); });
+  }
+
+  template <int Keys>
+  HEED_DEVICE void cap(Sums<16, Keys>& s) const {
+    const float cap = float(k.softcap), inverse = fast_reciprocal(cap);
+    if (cap == 0) return;
+    s.each_pair([&](int, int, float& x, float& y) {
+      x = __fmul_rn(cap, tanhf(x * inverse)), y = __fmul_rn(cap, tanhf(y * inverse));
+    });
+  }
+
+  template <int Keys>
+  HEED_DEVICE void conceal(Sums<16, Keys>& s) const {
     hide(s);
+    if (k.window) hide_distant(s);
     if (!k.mask) return;
     if (k.mask.dtype == DType::Bool) return mask<Bool>(s);
     k.mask.dtype == DType::Float32 ? mask<float>(s) : mask<BFloat16>(s);
@@ -198,7 +250,7 @@ struct Patch {
     const Index step = k.mask.strides[3];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const T* at = k.mask.at<T>() + sentence.query_row(k, k.mask, head, query + s.row(i)) + (key + s.column(0)) * step;
+      const T* at = k.mask.at<T>() + sentence.mask_row(k, k.mask, head, query + s.row(i)) + (key + s.column(0)) * step;
       const int end = visible(i);
 #pragma unroll
       for (int j = 0; j < Keys / 4; at += j++ % 2 ? 7 * step : step) {
@@ -215,11 +267,11 @@ struct Patch {
 
   // Multiplies by dropout's factors. One draw serves the eight elements that a thread has in 32 columns of a row.
   template <int Keys>
-  HEED_DEVICE void drop(const Dropper& dropper, Sums<16, Keys>& p) const {
+  HEED_DEVICE void drop(const WeightDropper& dropper, Sums<16, Keys>& p) const {
     if (!dropper.active) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const Index row = Dropper::row(k, sentence, head, query + p.row(i));
+      const Index row = WeightDropper::row(k, sentence, head, query + p.row(i));
 #pragma unroll
       for (int group = 0; group < Keys / 32; ++group) {
         dropper.draw(row, key + 32 * group, threadIdx.x % 4,

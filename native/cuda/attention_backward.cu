@@ -28,7 +28,7 @@ struct Worker {
 
   const AttentionBackward& b;
   const View& expected;
-  const Dropper dropper;
+  const WeightDropper dropper;
   const Sentence sentence;
   const int chunk, chunks;
 
@@ -78,25 +78,30 @@ struct Worker {
       top[i] = get(f.statistics, at), inverse[i] = get(f.statistics, at + f.statistics.strides[3]);
       mean[i] = get(expected, sentence.query_row(f, expected, patch.head, row));
     }
-    patch.score(weights);
+    patch.scale(weights), patch.cap(weights);
+    Sums<16, 32> capped = weights;
+    patch.conceal(weights);
     weights.each_pair([&](int i, int, float& x, float& y) {
       x = fast_exp(x - top[i]) * inverse[i], y = fast_exp(y - top[i]) * inverse[i];
     });
     Sums<16, 32> kept = weights;
     patch.drop(dropper, kept);
-    const float scale = float(f.scale);
+    const float scale = float(f.scale), cap = float(f.softcap), inverse_cap = fast_reciprocal(cap);
+    const auto slope_of = [&](float score) {
+      const float squashed = score * inverse_cap;
+      return cap == 0 ? scale : scale * (1 - squashed * squashed);
+    };
     slopes.each_pair([&](int i, int j, float& x, float& y) {
-      const float *w = weights.pair(i, j), *dropped = kept.pair(i, j);
+      const float *w = weights.pair(i, j), *dropped = kept.pair(i, j), *scores = capped.pair(i, j);
       x = dropped[0] * x - w[0] * mean[i], y = dropped[1] * y - w[1] * mean[i];
       p.set(own_row + slopes.row(i), 32 * half + slopes.column(j), dropped[0], dropped[1]);
-      ds.set(own_row + slopes.row(i), 32 * half + slopes.column(j), x * scale, y * scale);
+      ds.set(own_row + slopes.row(i), 32 * half + slopes.column(j), x * slope_of(scores[0]), y * slope_of(scores[1]));
     });
     if (!to_mask) return;
     slopes.each_pair([&](int i, int j, float x, float y) {
       const int row = patch.query + slopes.row(i), key = patch.key + slopes.column(j);
       if (row >= sentence.queries) return;
-      float* const to =
-          b.dmask.at<float>() + sentence.query_row(f, b.dmask, patch.head, row) + key * b.dmask.strides[3];
+      float* const to = b.dmask.at<float>() + sentence.mask_row(f, b.dmask, patch.head, row) + key * b.dmask.strides[3];
       if (key < sentence.live_keys) atomicAdd(to, x);
       if (key + 1 < sentence.live_keys) atomicAdd(to + b.dmask.strides[3], y);
     });
@@ -110,8 +115,8 @@ struct Worker {
 
 template <class T, int Width>
 __global__ void __launch_bounds__(kThreads, 1)
-    attention_keys_kernel(HEED_PARAMETER AttentionBackward b, HEED_PARAMETER View expected, Dropper dropper, int tiles,
-                          int chunks) {
+    attention_keys_kernel(HEED_PARAMETER AttentionBackward b, HEED_PARAMETER View expected, WeightDropper dropper,
+                          int tiles, int chunks) {
   const Attention& f = b.forward;
   const Index key_heads = f.k.shape[1], group = f.q.shape[1] / key_heads;
   for (const Index job : each_block(sentence_count(f) * key_heads * tiles * chunks)) {
@@ -119,12 +124,12 @@ __global__ void __launch_bounds__(kThreads, 1)
     const Worker<T, Width> block{b, expected, dropper.resolved(), sentence, int(job % chunks), chunks};
     const Index key_head = job / chunks / tiles % key_heads;
     const int key = int(job / chunks % tiles) * kTileLength, own_key = key + block.own_row;
-    const int first_query = sentence.first_to_see(f, key);
+    const Span seeing = sentence.queries_seeing(f, key, kTileLength);
 
     Sums<16, Width / 2> dk, dv;
     bool new_keys = true;
     for (Index head = key_head * group; head < (key_head + 1) * group && key < sentence.live_keys; ++head) {
-      for (int query = first_query; query < sentence.queries; query += kTileLength, new_keys = false) {
+      for (int query = seeing.begin; query < seeing.end; query += kTileLength, new_keys = false) {
         block.prepare(head, query, key, true, new_keys, false);
         if (own_key >= sentence.live_keys) continue;
         const int queries = min(kTileLength, sentence.queries - query), n = block.tile_column();
@@ -141,7 +146,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 template <class T, int Width>
 __global__ void __launch_bounds__(kThreads, 1)
-    attention_queries_kernel(HEED_PARAMETER AttentionBackward b, HEED_PARAMETER View expected, Dropper dropper,
+    attention_queries_kernel(HEED_PARAMETER AttentionBackward b, HEED_PARAMETER View expected, WeightDropper dropper,
                              int tiles, int chunks) {
   const Attention& f = b.forward;
   const Index heads = f.q.shape[1];
@@ -151,14 +156,14 @@ __global__ void __launch_bounds__(kThreads, 1)
     const Index head = job / chunks / tiles % heads;
     const int query = int(job / chunks % tiles) * kTileLength, own_query = query + block.own_row;
     if (query >= sentence.queries) continue;
-    const int visible = sentence.visible_keys(f, query, kTileLength);
+    const Span seen = sentence.keys_seen(f, query, kTileLength);
 
     Sums<16, Width / 2> dq;
-    for (int key = 0; key < visible; key += kTileLength) {
-      block.prepare(head, query, key, key == 0, true, b.dmask && block.chunk == 0);
+    for (int key = seen.begin; key < seen.end; key += kTileLength) {
+      block.prepare(head, query, key, key == seen.begin, true, b.dmask && block.chunk == 0);
       if (own_query >= sentence.queries) continue;
       dq.template add_product<Major::K, Major::MN>(block.ds, block.own_row, block.k, block.tile_column(),
-                                                   min(kTileLength, visible - key), block.columns(b.dq));
+                                                   min(kTileLength, seen.end - key), block.columns(b.dq));
     }
     put_sums(b.dq, sentence.query_row(f, b.dq, head, own_query), sentence.queries - own_query, block.column(), dq);
   }
@@ -181,7 +186,7 @@ void launch_backward(const Gpu& gpu, const AttentionBackward& given) {
     const auto launch = [&](auto kernel, const View& side, Index longest) {
       const int tiles = int(ceil_div(least(longest, side.shape[2]), kTileLength));
       gpu.launch(kernel, sentence_count(f) * side.shape[1] * tiles * chunks, kThreads, kBytes, b, View(expected),
-                 Dropper(f.dropout), tiles, chunks);
+                 WeightDropper(f.dropout), tiles, chunks);
     };
     launch(attention_keys_kernel<T, kWidth>, f.k, f.max_keys);
     launch(attention_queries_kernel<T, kWidth>, f.q, f.max_queries);

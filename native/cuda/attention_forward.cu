@@ -36,8 +36,8 @@ struct Shared {
 
 template <class T, int Width>
 __global__ void __launch_bounds__(kThreads, 1)
-    attention_kernel(HEED_PARAMETER Attention k, Dropper given, int tiles, int chunks) {
-  const Dropper dropper = given.resolved();
+    attention_kernel(HEED_PARAMETER Attention k, WeightDropper given, int tiles, int chunks) {
+  const WeightDropper dropper = given.resolved();
   const Shared<T, Width> shared{shared_memory()};
   const Index heads = k.q.shape[1], width = k.q.shape[3];
   const int own_row = threadIdx.x / 32 * 16;
@@ -48,16 +48,16 @@ __global__ void __launch_bounds__(kThreads, 1)
     const Sentence sentence(k, job / chunks / tiles / heads);
     const int first = int(job / chunks % tiles) * kTileLength, rows = sentence.queries - first - own_row;
     if (first >= sentence.queries) continue;
-    const int visible = sentence.visible_keys(k, first, kTileLength);
+    const Span seen = sentence.keys_seen(k, first, kTileLength);
 
     Sums<16, Width> y;
     Running running;
-    for (int key = 0; key < visible; key += kTileLength) {
-      const int keys = min(kTileLength, visible - key);
+    for (int key = seen.begin; key < seen.end; key += kTileLength) {
+      const int keys = min(kTileLength, seen.end - key);
       Sums<16, kTileLength> s;
       for (Index d = 0; d == 0 || d < width; d += Width) {
         __syncthreads();  // the tiles' last contents have been used
-        if (key == 0 || width > Width)
+        if (key == seen.begin || width > Width)
           shared.q.template load<kThreads>(sentence.query_rows<T>(k, k.q, head).from(first, d));
         shared.k.template load<kThreads>(sentence.key_rows<T>(k, k.k, key_head).from(key, d));
         if (d == 0) shared.v.template load<kThreads>(sentence.key_rows<T>(k, k.v, key_head).from(key, column));
@@ -110,7 +110,7 @@ void run(const Gpu& gpu, const Attention& given) {
     const int tiles = int(ceil_div(most_queries(k), kTileLength));
     const int chunks = int(most(1, ceil_div(k.v.shape[3], kWidth)));
     gpu.launch(attention_kernel<T, kWidth>, sentence_count(k) * k.q.shape[1] * tiles * chunks, kThreads,
-               Shared<T, kWidth>::kBytes, k, Dropper(k.dropout), tiles, chunks);
+               Shared<T, kWidth>::kBytes, k, WeightDropper(k.dropout), tiles, chunks);
   });
 }
 

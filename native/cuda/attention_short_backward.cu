@@ -31,7 +31,7 @@ struct Worker {
   static constexpr int kStageBytes = 3 * Queries::kBytes, kSharedBytes = 2 * Keys::kBytes + 2 * kStageBytes;
 
   const AttentionBackward& b;
-  const Dropper& dropper;
+  const WeightDropper& dropper;
   const Sentence& sentence;
   Sixteen<float>* const unfinished;  // [batch, heads, queries, Width]
   const int key;
@@ -99,7 +99,7 @@ struct Worker {
     const Stage stage = stage_of(query);
     const Patch patch{f, sentence, head, query, key};
     Sums<16, kShortKeys> weights = stage.q.times_transposed(0, k);
-    patch.score(weights);
+    patch.scale(weights), patch.conceal(weights);
     weights.each_pair([&](int i, int, float& x, float& y) {
       x = fast_exp(x - saved.top[i]) * saved.inverse[i], y = fast_exp(y - saved.top[i]) * saved.inverse[i];
     });
@@ -158,10 +158,10 @@ struct Worker {
 
 template <int Width>
 __global__ void __launch_bounds__(32, Width == 64 ? 8 : 12)
-    short_attention_backward_kernel(HEED_PARAMETER AttentionBackward b, Dropper given, int group,
+    short_attention_backward_kernel(HEED_PARAMETER AttentionBackward b, WeightDropper given, int group,
                                     Sixteen<float>* unfinished, FaultRecord* faults) {
   const Attention& f = b.forward;
-  const Dropper dropper = given.resolved();
+  const WeightDropper dropper = given.resolved();
   const uint32_t key_heads = uint32_t(f.k.shape[1]);
   for (const Index job : each_block(sentence_count(f) * key_heads)) {
     const Sentence sentence(f, uint32_t(job) / key_heads);
@@ -181,14 +181,16 @@ bool try_width(const Gpu& gpu, const AttentionBackward& b) {
   if (!has_aligned_rows(b, Width)) return false;
   const Temporary unfinished(gpu, DType::Float32, {most_keys(f) > kShortKeys ? f.q.count(3) : 0, Width});
   gpu.launch(short_attention_backward_kernel<Width>, sentence_count(f) * f.k.shape[1], 32, Worker<Width>::kSharedBytes,
-             b, Dropper(f.dropout), int(f.q.shape[1] / f.k.shape[1]), unfinished.at<Sixteen<float>>(), gpu.faults);
+             b, WeightDropper(f.dropout), int(f.q.shape[1] / f.k.shape[1]), unfinished.at<Sixteen<float>>(),
+             gpu.faults);
   return true;
 }
 
 }  // namespace
 
 bool try_short_attention(const Gpu& gpu, const AttentionBackward& b) {
-  return is_short(b.forward) && !b.dmask && (try_width<32>(gpu, b) || try_width<64>(gpu, b));
+  // There are not the registers for the cap's derivative.
+  return is_short(b.forward) && !b.dmask && b.forward.softcap == 0 && (try_width<32>(gpu, b) || try_width<64>(gpu, b));
 }
 
 }  // namespace heed::cuda

@@ -11,14 +11,14 @@ template <int Width>
 using Rows = WarpTile<32, Width>;
 
 template <int Width>
-HEED_DEVICE void attend(const Attention& k, const Dropper& dropper, const Sentence& sentence, int head, int key_head,
-                        int query) {
+HEED_DEVICE void attend(const Attention& k, const WeightDropper& dropper, const Sentence& sentence, int head,
+                        int key_head, int query) {
   char* const memory = shared_memory();
   const Rows<Width> q{memory}, keys{memory + Rows<Width>::kBytes}, values{memory + 2 * Rows<Width>::kBytes};
-  const int visible = sentence.visible_keys(k, query, 32);
+  const Span seen = sentence.keys_seen(k, query, 32);
   const auto fetch = [&](const Rows<Width>& tile, const View& view, int key) {
     __syncwarp();  // its last contents have been used
-    if (key < visible) tile.load(sentence.key_rows<BFloat16>(k, view, key_head), key);
+    if (key < seen.end) tile.load(sentence.key_rows<BFloat16>(k, view, key_head), key);
     cp_async_commit();
   };
   const auto await_older_fetch = [] { cp_async_wait<1>(), __syncwarp(); };
@@ -28,11 +28,11 @@ HEED_DEVICE void attend(const Attention& k, const Dropper& dropper, const Senten
   };
 
   q.load(sentence.query_rows<BFloat16>(k, k.q, head), query);
-  fetch(keys, k.k, 0);
-  fetch(values, k.v, 0);
+  fetch(keys, k.k, seen.begin);
+  fetch(values, k.v, seen.begin);
   Sums<16, Width> y[2];
   Running running[2];
-  for (int key = 0; key < visible; key += kShortKeys) {
+  for (int key = seen.begin; key < seen.end; key += kShortKeys) {
     uint32_t weights[2][kShortKeys / 16][4] = {};
     await_older_fetch();
     each_half([&](int half, int first) {
@@ -60,8 +60,8 @@ HEED_DEVICE void attend(const Attention& k, const Dropper& dropper, const Senten
 
 template <int Width>
 __global__ void __launch_bounds__(32, Width == 64 ? 12 : 16)
-    short_attention_kernel(HEED_PARAMETER Attention k, Dropper given, uint32_t group, FaultRecord* faults) {
-  const Dropper dropper = given.resolved();
+    short_attention_kernel(HEED_PARAMETER Attention k, WeightDropper given, uint32_t group, FaultRecord* faults) {
+  const WeightDropper dropper = given.resolved();
   const uint32_t heads = uint32_t(k.q.shape[1]);
   for (const Index job : each_block(sentence_count(k) * heads)) {
     const Sentence sentence(k, uint32_t(job) / heads);
@@ -77,7 +77,7 @@ template <int Width>
 bool try_width(const Gpu& gpu, const Attention& k) {
   if (!has_aligned_rows(k, Width)) return false;
   gpu.launch(short_attention_kernel<Width>, sentence_count(k) * k.q.shape[1], 32, 3 * Rows<Width>::kBytes, k,
-             Dropper(k.dropout), uint32_t(k.q.shape[1] / k.k.shape[1]), gpu.faults);
+             WeightDropper(k.dropout), uint32_t(k.q.shape[1] / k.k.shape[1]), gpu.faults);
   return true;
 }
 

@@ -11,6 +11,10 @@ import type { Tensor } from "../tensor/tensor.js";
 export interface KernelSettings {
   scale: number;
   causal: boolean;
+  /** How many keys back a query sees, its own included; without `causal`, as many ahead too. 0 for all. */
+  window: number;
+  /** Scaled scores become softcap · tanh(score / softcap), before the mask. 0 for none. */
+  softcap: number;
   dropout: number;
   keyLengths?: Tensor;
   packing?: { queryOffsets: Tensor; keyOffsets: Tensor; maxQueryLength: number; maxKeyLength: number };
@@ -28,15 +32,17 @@ function emptyLike(x: Tensor, width = x.shape[3]): Tensor {
 
 /**
  * Runs the kernel on views of shape [batch, heads, length, width], and saves them. Returns the backward pass, which fills
- * dq, dk and dv, and gives the gradient of the mask if that is wanted.
+ * dq, dk and dv, and gives the gradient of the mask if that is wanted. With packed input the mask broadcasts to
+ * [1, heads, maxQueryLength, maxKeyLength], and each sentence reads it from its corner.
  */
 export function attend(
   context: Context,
   [y, q, k, v]: readonly Tensor[],
   mask: Tensor | undefined,
-  { scale, causal, dropout, keyLengths, packing }: KernelSettings,
+  { scale, causal, window, softcap, dropout, keyLengths, packing }: KernelSettings,
 ): (dy: Tensor, into: readonly Tensor[], wantsMask: boolean) => Tensor | undefined {
-  const scores = q.shape.with(3, k.shape[2]);
+  const longest = [packing?.maxQueryLength ?? q.shape[2], packing?.maxKeyLength ?? k.shape[2]];
+  const scores = [q.shape[0], q.shape[1], ...longest];
   const statistics = empty(q.shape.with(3, 2), q, accumulatorOf(q.dtype));
   const views = [
     y,
@@ -51,10 +57,11 @@ export function attend(
   ];
   const forward: Argument[] = [
     ...views.map((x) => x && context.save(x)),
-    packing?.maxQueryLength ?? q.shape[2],
-    packing?.maxKeyLength ?? k.shape[2],
+    ...longest,
     scale,
     causal,
+    window,
+    softcap,
     dropout,
     ...(dropout > 0 ? nextStream(q.device) : NO_STREAM),
   ];

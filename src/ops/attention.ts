@@ -15,11 +15,17 @@ import { type Indices, listOf } from "./packing.js";
 export interface ScoreOptions {
   /** A query sees no key that comes after it. They are aligned at the end, so the last query sees every key. */
   causal?: boolean;
+  /** How many keys back a query sees, its own included, aligned as for `causal`. Without that, as many ahead too. */
+  window?: number;
+  /** Bounds each scaled score, as softcap · tanh(score / softcap), before a mask is added. */
+  softcap?: number;
   /** The probability of dropping each attention weight. Default 0. */
   dropout?: number;
   /** What the scores are multiplied by. Default 1 / √width. */
   scale?: number;
 }
+
+export const SCORE_OPTIONS: readonly string[] = ["causal", "window", "softcap", "dropout", "scale"];
 
 /** What `attention` and `attentionWeights` hide, drop and scale by. */
 export interface AttentionOptions extends ScoreOptions {
@@ -42,24 +48,39 @@ export function checkScores(op: string, axes: string[], [q, k, v]: Tensor[], opt
   if (q.shape[last] !== k.shape[last]) fail("the widths of q and k differ");
   if (k.shape.some((size, axis) => axis < last && size !== v.shape[axis])) fail("k and v may differ only in width");
   if (q.shape[1] !== k.shape[1] && q.shape[1] % k.shape[1] !== 0) fail("the heads of k must divide those of q");
-  const { causal = false, dropout = 0, scale = 1 / Math.sqrt(q.shape[last] || 1) } = options;
+  const { causal = false, window, softcap, dropout = 0, scale = 1 / Math.sqrt(q.shape[last] || 1) } = options;
   if (!Number.isFinite(scale)) throw new RangeError(`${op}: scale must be a finite number, got ${describe(scale)}`);
-  return { causal: Boolean(causal), dropout: checkProbability(op, dropout), scale };
+  if (window !== undefined && !(Number.isSafeInteger(window) && window >= 1)) {
+    throw new RangeError(`${op}: window must be a whole number, 1 or more, got ${describe(window)}`);
+  }
+  // The kernels divide by it in float32.
+  if (softcap !== undefined && !(typeof softcap === "number" && softcap >= 1e-30 && softcap <= 1e30)) {
+    throw new RangeError(`${op}: softcap must be a positive number, from 1e-30 to 1e30, got ${describe(softcap)}`);
+  }
+  return {
+    causal: Boolean(causal),
+    window: Math.min(window ?? 0, 2 ** 30),
+    softcap: softcap ?? 0,
+    dropout: checkProbability(op, dropout),
+    scale,
+  };
+}
+
+/** Checks a mask for the scores of q, which have this shape. */
+export function checkMask(op: string, mask: Tensor, q: Tensor, scores: readonly number[]): void {
+  checkTensor(`${op}: mask`, mask);
+  checkTogether(op, q, mask);
+  if (mask.dtype !== "bool") checkFloating(`${op}: a mask that is not bool`, q, mask);
+  if (!broadcastsTo(mask.shape, scores)) {
+    throw new RangeError(`${op}: a mask of ${show(mask.shape)} does not broadcast to the scores, ${show(scores)}`);
+  }
 }
 
 export function checkAttention(op: string, q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): KernelSettings {
-  checkOptions(op, options, ["causal", "mask", "keyLengths", "dropout", "scale"]);
+  checkOptions(op, options, [...SCORE_OPTIONS, "mask", "keyLengths"]);
   const settings = checkScores(op, ["batch", "heads", "length", "width"], [q, k, v], options);
   const { mask, keyLengths } = options;
-  if (mask) {
-    checkTensor(`${op}: mask`, mask);
-    checkTogether(op, q, mask);
-    if (mask.dtype !== "bool") checkFloating(`${op}: a mask that is not bool`, q, mask);
-    const scores = q.shape.with(3, k.shape[2]);
-    if (!broadcastsTo(mask.shape, scores)) {
-      throw new RangeError(`${op}: a mask of ${show(mask.shape)} does not broadcast to the scores, ${show(scores)}`);
-    }
-  }
+  if (mask) checkMask(op, mask, q, q.shape.with(3, k.shape[2]));
   if (!keyLengths) return settings;
   const lengths = asIndices(op, "keyLengths", keyLengths, q.device);
   checkTogether(op, q, lengths);
@@ -78,22 +99,41 @@ function forHeads(heads: number, given: Tensor, { keyLengths }: KernelSettings):
   return repeated.reshape([batch, heads, length, width]);
 }
 
-function weights(op: string, q: Tensor, k: Tensor, mask: Tensor | undefined, settings: KernelSettings): Tensor {
-  const { scale, causal, dropout, keyLengths } = settings;
+/** The twin's settings. `lags` says how many more keys than queries each batch entry has, if not as the shapes do. */
+type TwinSettings = KernelSettings & { lags?: Tensor };
+
+function weights(op: string, q: Tensor, k: Tensor, mask: Tensor | undefined, settings: TwinSettings): Tensor {
+  const { scale, causal, window, softcap, dropout, keyLengths, lags } = settings;
   const [queries, keys] = [q, k].map((x) => arange(x.shape[2], { device: q.device }));
   const bad = keyLengths && listOf(keyLengths).find((length) => length < 0 || length > keys.size);
   if (bad !== undefined) throw new RangeError(`${op}: key length ${bad} is out of range for ${keys.size} keys`);
 
   let scores = q.matmul(forHeads(q.shape[1], k, settings).transpose()).mul(scale);
+  if (softcap) scores = scores.div(softcap).tanh().mul(softcap);
   if (mask) scores = mask.dtype === "bool" ? where(mask, scores, -Infinity) : scores.add(mask);
-  if (causal) scores = where(keys.le(queries.unsqueeze(1).add(keys.size - queries.size)), scores, -Infinity);
+  if (causal || window) {
+    const back = queries
+      .unsqueeze(1)
+      .add(lags ?? keys.size - queries.size)
+      .sub(keys);
+    scores = where(back.ge(causal ? 0 : 1 - window), scores, -Infinity);
+    if (window) scores = where(back.lt(window), scores, -Infinity);
+  }
   if (keyLengths) scores = where(keys.lt(keyLengths.reshape([keyLengths.size, 1, 1, 1])), scores, -Infinity);
   return scores.softmax().dropout(dropout);
 }
 
-const attentionOp = fused(attentionKernel("attention"), (q, k, v, mask, settings) =>
-  weights("attention", q, k, mask, settings).matmul(forHeads(q.shape[1], v, settings)),
-);
+export function attentionTwin(
+  q: Tensor,
+  k: Tensor,
+  v: Tensor,
+  mask: Tensor | undefined,
+  settings: TwinSettings,
+): Tensor {
+  return weights("attention", q, k, mask, settings).matmul(forHeads(q.shape[1], v, settings));
+}
+
+const attentionOp = fused(attentionKernel("attention"), attentionTwin);
 
 /**
  * Attention over q, k and v of shape [batch, heads, length, width], in memory that grows linearly with the length.

@@ -1,6 +1,7 @@
 // The two fused ops of a decoding step. Nothing is differentiated there, so they have no gradients.
 import { mode } from "../autograd/mode.js";
 import { launch } from "../native/launch.js";
+import { arange } from "../tensor/create.js";
 import { accumulatorOf } from "../tensor/dtype.js";
 import { empty, rows } from "../tensor/kernels.js";
 import { scope } from "../tensor/scope.js";
@@ -36,8 +37,12 @@ export const attentionStep = fused(
       const [out, q, newK, newV] = [y, projection]
         .flatMap((x) => headViews(x, dModel, heads))
         .map((x) => x.alias(x.shape.toSpliced(2, 1), x.strides.toSpliced(2, 1)));
-      const cache = headViews(keysAndValues, dModel, heads);
-      launch("attentionStep", out, ...cache, q, newK, newV, origins, lengths, (dModel / heads) ** -0.5);
+      const [slots, capacity] = keysAndValues.shape;
+      const pool = headViews(keysAndValues.reshape([slots * capacity, 2 * dModel]), dModel, heads).map((x) =>
+        x.squeeze(0).transpose(0, 1),
+      );
+      const places = origins.mul(capacity).add(arange(capacity, { device: origins.device }));
+      launch("attentionStep", out, ...pool, q, newK, newV, places, lengths, undefined, (dModel / heads) ** -0.5, 0, 0);
       if (newK) keysAndValues.store.version++;
     });
     return y;

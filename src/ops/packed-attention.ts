@@ -1,11 +1,11 @@
 // Attention over sentences laid end to end, with no padding to store or to compute on.
 
 import { mode } from "../autograd/mode.js";
-import { arange, asIndices, tensor } from "../tensor/create.js";
+import { asIndices, tensor } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { checkOptions } from "../tensor/options.js";
 import { Tensor } from "../tensor/tensor.js";
-import { attention, checkScores, type ScoreOptions } from "./attention.js";
+import { attentionTwin, checkMask, checkScores, SCORE_OPTIONS, type ScoreOptions } from "./attention.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
 import { composite } from "./fused.js";
 import { checkedList, type Indices, lengthsOf, listOf, longestOf, pad, unpad } from "./packing.js";
@@ -19,12 +19,14 @@ export interface PackedAttentionOptions extends ScoreOptions {
   /** At least the longest sentence. Needed when the offsets are tensors, which heed does not stop to read. */
   maxQueryLength?: number;
   maxKeyLength?: number;
+  /** As in `attention`, but it broadcasts to [1, heads, maxQueryLength, maxKeyLength], counted from each sentence's start. */
+  mask?: Tensor;
 }
 
 type Packing = Required<KernelSettings>["packing"];
 
 const OP = "packedAttention";
-const KEYS = ["queryOffsets", "keyOffsets", "maxQueryLength", "maxKeyLength", "causal", "dropout", "scale"];
+const KEYS = ["queryOffsets", "keyOffsets", "maxQueryLength", "maxKeyLength", "mask", ...SCORE_OPTIONS];
 const kernel = attentionKernel(OP);
 
 function checkLongest(name: string, offsets: Indices, rows: number, stated: number | undefined): number {
@@ -51,7 +53,14 @@ export function checkPacking(q: Tensor, k: Tensor, options: PackedAttentionOptio
 }
 
 /** The twin: pad, attend, and pack again. */
-function padded(q: Tensor, k: Tensor, v: Tensor, { causal, dropout, scale }: KernelSettings, packing: Packing): Tensor {
+export function packedTwin(
+  q: Tensor,
+  k: Tensor,
+  v: Tensor,
+  mask: Tensor | undefined,
+  settings: KernelSettings & { packing: Packing },
+): Tensor {
+  const { packing } = settings;
   const { maxQueryLength, maxKeyLength } = packing;
   const [queryOffsets, keyOffsets] = [packing.queryOffsets, packing.keyOffsets].map(listOf);
   const [queryLengths, keyLengths] = [lengthsOf(OP, queryOffsets, q.shape[0]), lengthsOf(OP, keyOffsets, k.shape[0])];
@@ -60,13 +69,13 @@ function padded(q: Tensor, k: Tensor, v: Tensor, { causal, dropout, scale }: Ker
   }
   const { device } = q;
   const lags = keyLengths.map((length, s) => length - queryLengths[s]);
-  const lastVisible = tensor(lags, { dtype: "int32", device, shape: [lags.length, 1, 1, 1] }).add(
-    arange(maxQueryLength, { device }).unsqueeze(1),
-  );
-  const mask = causal ? arange(maxKeyLength, { device }).le(lastVisible) : undefined;
   const [keys, values] = [k, v].map((x) => pad(x, keyOffsets, maxKeyLength).transpose(1, 2));
   const queries = pad(q, queryOffsets, maxQueryLength).transpose(1, 2);
-  const y = attention(queries, keys, values, { mask, keyLengths, dropout, scale });
+  const y = attentionTwin(queries, keys, values, mask, {
+    ...settings,
+    keyLengths: asIndices(OP, "keyOffsets", keyLengths, device),
+    lags: tensor(lags, { dtype: "int32", device, shape: [lags.length, 1, 1, 1] }),
+  });
   return unpad(y.transpose(1, 2), queryOffsets, q.shape[0]);
 }
 
@@ -79,9 +88,11 @@ export function packedAttention(q: Tensor, k: Tensor, v: Tensor, options: Packed
   const settings = checkScores(OP, ["tokens", "heads", "width"], [q, k, v], options);
   return composite(() => {
     const packing = checkPacking(q, k, options);
-    if (!mode.fused) return padded(q, k, v, settings, packing);
+    const mask = options.mask || undefined;
+    if (mask) checkMask(OP, mask, q, [1, q.shape[1], packing.maxQueryLength, packing.maxKeyLength]);
+    if (!mode.fused) return packedTwin(q, k, v, mask, { ...settings, packing });
     const [queries, keys, values] = [q, k, v].map((x) => x.transpose(0, 1).unsqueeze(0));
-    return kernel(queries, keys, values, undefined, { ...settings, packing })
+    return kernel(queries, keys, values, mask, { ...settings, packing })
       .squeeze(0)
       .transpose(0, 1);
   });

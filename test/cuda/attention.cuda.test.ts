@@ -73,6 +73,9 @@ for (const [kernels, queries, keys, width, names, sizes] of [
   [short(32), 1, 500, 32, ["causal", "dropout", "scaled"], { heads: 1 }],
   [short(64), 128, 128, 64, ["causal"], { heads: 1 }],
   [[short(32)[0], ...general(64).slice(1)], 20, 40, 16, ["a float mask"]],
+  [short(32), 90, 110, 16, ["a causal window", "dropout"], { heads: 1 }],
+  [short(64), 100, 70, 40, ["window", "key lengths"], { heads: 1 }],
+  [[short(32)[0], ...general(64).slice(1)], 20, 40, 16, ["softcap", "a bool mask"]],
 
   [long(64), 129, 128, 64, ["plain"], { heads: 1 }],
   [long(64), 100, 400, 64, ["key lengths"], { heads: 1 }],
@@ -84,6 +87,9 @@ for (const [kernels, queries, keys, width, names, sizes] of [
   [long(128, true), 150, 140, 72, ["dropout", "key lengths"], { valueWidth: 40, keyHeads: 1 }],
   [general(64), 129, 128, 8, ["a bool mask"], { heads: 1 }],
   [general(64), 129, 128, 8, ["scaled"], { heads: 1 }],
+  [general(64), 129, 128, 8, ["softcap"], { heads: 1 }],
+  [general(64), 200, 330, 8, ["a causal window", "dropout"], { heads: 1 }],
+  [general(128), 260, 150, 72, ["window"], { heads: 1 }],
 ]) {
   testRow(kernels, padded(large, names.join(", "), sharp(width, ...names), { queries, keys, width, ...sizes }));
 }
@@ -93,6 +99,7 @@ const DOCUMENTS = [300, 0, 7, 129, 128];
 for (const [kernels, lengths, width, names] of [
   [short(32), SENTENCES, 32, ["causal", "dropout"]],
   [short(64), SENTENCES, 64, ["plain"]],
+  [short(32), SENTENCES, 16, ["a fixed float mask", "window"]],
   [short(32), [1, 288, 2, 3, 4], 8, ["causal"]],
   [long(64, true), DOCUMENTS, 64, ["causal", "dropout"]],
   [long(128), DOCUMENTS, 128, ["plain"]],

@@ -4,7 +4,8 @@ import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { arange, autocast, dropoutAdd, rand, randn, tensor } from "../../src/index.js";
-import { attentionStep, topLogSoftmax } from "../../src/ops/decoding.js";
+import { launch } from "../../src/native/launch.js";
+import { topLogSoftmax } from "../../src/ops/decoding.js";
 import { AdamW } from "../../src/optim/index.js";
 import { checkRow, same } from "./checks.js";
 import { kernelNames, kernelsOf } from "./launches.js";
@@ -65,25 +66,36 @@ for (const [dtype, n, k, kernels] of [
   );
 }
 
-for (const [dtype, width, kernel] of [
-  ["bfloat16", 24, "attention_step<BFloat16, 8>"],
-  ["bfloat16", 264, "attention_step<BFloat16, 8>"],
-  ["float32", 264, "attention_step<Mixed, 8>"],
-  ["float32", 33, "attention_step<Mixed, 1>"],
+for (const [dtype, width, heads, kernel] of [
+  ["bfloat16", 24, 2, "attention_step<BFloat16, 8, 1>"],
+  ["bfloat16", 264, 6, "attention_step<BFloat16, 8, 4>"],
+  ["float32", 264, 2, "attention_step<Mixed, 8, 1>"],
+  ["float32", 24, 10, "attention_step<Mixed, 8, 4>"],
+  ["float32", 33, 2, "attention_step<Mixed, 1, 1>"],
+  ["float32", 33, 4, "attention_step<Mixed, 1, 4>"],
 ]) {
-  testReaching(`a decoding step attends over heads of ${width} in ${dtype}, and stores its key`, [kernel], () => {
-    const step = ({ device }) => {
-      const [projection, keysAndValues] = [
-        [3, 1, 6 * width],
-        [3, 40, 4 * width],
-      ].map((shape) => randn(shape).to(dtype).to(device));
-      // Each row reads its neighbour's past, short of where the neighbour writes.
-      const origins = arange(3).add(1).minimum(2).unsqueeze(1).expand([3, 40]).contiguous().to(device);
-      const lengths = tensor([1, 17, 40], { dtype: "int32", device });
-      return [attentionStep(projection, 2, { keysAndValues, origins, lengths }), keysAndValues];
-    };
-    same(step, dtype === "bfloat16" ? ROUNDED : {});
-  });
+  testReaching(
+    `a decoding step attends with ${heads} heads of ${width} in ${dtype}, and stores its key`,
+    [kernel],
+    () => {
+      const step = ({ device }) => {
+        const make = (rows, count) => randn([rows, count, width]).to(dtype).to(device);
+        const [y, q, k, v, newK, newV] = [
+          make(3, heads),
+          make(3, heads),
+          make(120, 2),
+          make(120, 2),
+          make(3, 2),
+          make(3, 2),
+        ];
+        const places = arange(120).reshape([40, 3]).to(device).transpose();
+        const lengths = tensor([1, 17, 40], { dtype: "int32", device });
+        launch("attentionStep", y, k, v, q, newK, newV, places, lengths, undefined, width ** -0.5, 0, 0);
+        return [y, k, v];
+      };
+      same(step, dtype === "bfloat16" ? ROUNDED : {});
+    },
+  );
 }
 
 testReaching("Adam updates tensors of any size, type and alignment, and more than one launch holds", ["adam"], () => {

@@ -1,7 +1,8 @@
 // The fused ops of a decoding step against their twins, on any device.
 import * as assert from "uvu/assert";
-import { full, manualSeed, noGrad, rand, randn, scope, tensor, unfused } from "../../src/index.js";
-import { attentionStep, topLogSoftmax } from "../../src/ops/decoding.js";
+import { attention, manualSeed, randn, scope, tensor, unfused } from "../../src/index.js";
+import { launch } from "../../src/native/launch.js";
+import { topLogSoftmax } from "../../src/ops/decoding.js";
 import { assertClose, assertThrows, flat } from "../helpers.js";
 
 const TOLERANCE = { float32: { atol: 2e-5, rtol: 2e-5 }, bfloat16: { atol: 3e-2, rtol: 3e-2 } };
@@ -9,44 +10,73 @@ const TOLERANCE = { float32: { atol: 2e-5, rtol: 2e-5 }, bfloat16: { atol: 3e-2,
 export function decodingCases(test, device) {
   const ints = (values) => tensor(values, { dtype: "int32", device });
 
-  /** y and the cache after one step. Positions past a row's length hold NaN where the kernel may not read them. */
-  function step({ rows, heads, width, length, appends, dtype }) {
-    manualSeed(1);
-    const [dModel, slots, capacity] = [heads * width, rows + 1, length + 3];
-    const keysAndValues = full([slots, capacity, 2 * dModel], NaN, { dtype, device });
-    keysAndValues.slice(1, 0, length).assign(randn([slots, length, 2 * dModel], { dtype, device }));
-    const origins = rand([rows, capacity], { device }).mul(slots).to("int32");
-    const own = Array.from({ length: rows }, (_, row) => row);
-    if (appends) origins.slice(1, length - 1, length).assign(ints(own).unsqueeze(1));
-    const lengths = ints(own.map((row) => (appends ? length : Math.floor((length * row) / Math.max(1, rows - 1)))));
-    const projection = randn([rows, 1, (appends ? 3 : 1) * dModel], { dtype, device });
-    const y = noGrad(() => attentionStep(projection, heads, { keysAndValues, origins, lengths }));
-    return [...flat(y), ...flat(keysAndValues)];
+  /** One step over a shuffled pool, whose unused rows hold NaN, must be `attention` over each row's own keys. */
+  function checkStep(
+    { lengths, heads = [2, 2], widths = [8, 8], biased = 0, window = 0, softcap = 0 },
+    dtype,
+    appends,
+  ) {
+    const on = { dtype, device };
+    const [rows, longest, [queryHeads, keyHeads]] = [lengths.length, Math.max(...lengths), heads];
+    // Rows share all their keys but the last.
+    const place = (b, j) => (j === lengths[b] - 1 ? longest + b : longest - 1 - ((j + b) % longest));
+    const places = lengths.map((length, b) =>
+      Array.from({ length: longest + 2 }, (_, j) => (j < length ? place(b, j) : -1)),
+    );
+    const whole = widths.map((width) => randn([longest + rows + 1, keyHeads, width], on));
+    for (const x of whole) x.slice(0, -1).assign(NaN);
+    const pools = whole.map((x) => x.clone());
+    const newest = whole.map((x) => (appends ? x.slice(0, longest, -1) : undefined));
+    for (const [b, length] of lengths.entries()) {
+      for (const x of appends && length > 0 ? pools : []) x.slice(0, longest + b, longest + b + 1).assign(NaN);
+    }
+    const [q, y] = widths.map((width) => randn([rows, queryHeads, width], on));
+    const bias = biased ? randn([queryHeads, biased], on) : undefined;
+    launch("attentionStep", y, ...pools, q, ...newest, ints(places), ints(lengths), bias, 0.3, window, softcap);
+
+    const expected = lengths.map((length, b) => {
+      const [k, v] = whole.map((x) =>
+        x
+          .embedding(ints(places[b].slice(0, length)))
+          .transpose(0, 1)
+          .unsqueeze(0),
+      );
+      const back = ints(Array.from({ length }, (_, j) => Math.min(length - 1 - j, biased - 1)));
+      const mask = bias?.to("float32").transpose().embedding(back).transpose().unsqueeze(1);
+      const options = { mask, scale: 0.3, window: window || undefined, softcap: softcap || undefined };
+      const [query, keys, values] = [q.slice(0, b, b + 1).unsqueeze(2), k, v].map((x) => x.to("float32"));
+      return flat(unfused(() => attention(query, keys, values, options)));
+    });
+    assertClose(y, expected, TOLERANCE[dtype]);
+    for (const [i, pool] of pools.entries()) assertClose(pool, whole[i], { atol: 0, rtol: 0 });
   }
 
-  for (const [rows, heads, width, length] of [
-    [1, 1, 1, 1],
-    [3, 2, 6, 5],
-    [5, 8, 64, 33],
-    [4, 4, 32, 70],
-    [2, 1, 111, 9],
-    [2, 2, 128, 150],
+  for (const sizes of [
+    { lengths: [1], heads: [1, 1], widths: [1, 1] },
+    { lengths: [5, 0, 3], widths: [6, 11], biased: 4 },
+    { lengths: [33, 16, 17, 1, 32], heads: [8, 8], widths: [64, 64] },
+    { lengths: [70, 9], heads: [6, 1], widths: [32, 16], window: 20, softcap: 0.5, biased: 30 },
+    { lengths: [9, 2], heads: [4, 2], widths: [111, 35] },
+    { lengths: [40, 3], widths: [264, 272] },
+    { lengths: [700], heads: [6, 2], widths: [24, 24], biased: 50 },
+    { lengths: [1, 1400], heads: [4, 2], widths: [16, 16], window: 1300, softcap: 2 },
   ]) {
-    test(`attentionStep agrees with its twin at ${rows} × ${heads} × ${length} × ${width}`, () => {
+    test(`a step is attention over each row's places: ${JSON.stringify(sizes)}`, () => {
+      manualSeed(1);
       for (const dtype of ["float32", "bfloat16"]) {
-        for (const appends of [false, true]) {
-          const run = () => scope(() => step({ rows, heads, width, length, appends, dtype }));
-          assertClose(run(), unfused(run), TOLERANCE[dtype]);
-        }
+        for (const appends of [false, true]) scope(() => checkStep(sizes, dtype, appends));
       }
     });
   }
 
-  test("attentionStep names an origin or a length that is out of range", () => {
-    const [q, keysAndValues] = [randn([1, 1, 2], { device }), randn([2, 3, 4], { device })];
-    const run = (origins, length) =>
-      attentionStep(q, 1, { keysAndValues, origins: ints([origins]), lengths: ints([length]) }).data();
-    assertThrows(() => run([0, 2, 0], 3), /index 2 is out of range for a size of 2/);
+  test("a step names a place or a length that is out of range", () => {
+    const [y, q, pool] = [1, 1, 6].map((rows) => randn([rows, 1, 2], { device }));
+    const run = (places, length, newest?) => {
+      launch("attentionStep", y, pool, pool, q, newest, newest, ints([places]), ints([length]), undefined, 1, 0, 0);
+      y.data();
+    };
+    assertThrows(() => run([0, 6, 0], 3), /index 6 is out of range for a size of 6/);
+    assertThrows(() => run([0, 1, -1], 3, q), /index -1 is out of range for a size of 6/);
     assertThrows(() => run([0, 0, 0], 4), /key length 4 is out of range for 3 keys/);
   });
 

@@ -24,8 +24,9 @@ class Sentences {
 
   const Index count;
   Index longest_queries = 0, longest_keys = 0;
-  Index tile_queries = kTileQueries;  // fewer for short causal sentences, so that more of what is hidden is skipped
-  Index pairs = 0;                    // of a query and a key, in all
+  Index tile_queries =
+      kTileQueries;  // fewer for short causal sentences or windows, so that more of what is hidden is skipped
+  Index pairs = 0;   // of a query and a key, in all
   const Sentence& operator[](Index s) const { return list_.get()[s]; }
 
   // Zeroes the rows of a packed view[1, heads, tokens, Width] that belong to no sentence.
@@ -75,8 +76,9 @@ class QueryTile {
 
   void select(const Sentences& sentences, Index s, Index head, Index first);
 
-  // scores[key][query] for keys [first_key, first_key + count), scaled and masked.
-  void score(T* scores, Index first_key, Index count, Lookahead& ahead) const;
+  // scores[key][query] for keys [first_key, first_key + count), scaled, capped and masked. Under a softcap,
+  // `cap_slopes` may ask for the same tile of the cap's derivative.
+  void score(T* scores, Index first_key, Index count, Lookahead& ahead, T* cap_slopes = nullptr) const;
   // The same tile of dropout's factors, 0 or its scale.
   void dropout_factors(T* factors, Index first_key, Index count) const;
 
@@ -87,19 +89,27 @@ class QueryTile {
   Matrix<T> key_rows(const View& view) const {
     return head_matrix<T>(view, sentence_.batch, head_ / (k_.q.shape[1] / k_.k.shape[1]), sentence_.first_key);
   }
+  // Their rows of one shaped like the mask.
+  template <class M>
+  Matrix<M> mask_rows(const View& view) const {
+    return head_matrix<M>(view, sentence_.batch, head_, first_);
+  }
 
   Index queries = 0;
-  Index lanes = 0;         // queries, rounded up to whole vectors
-  Index visible_keys = 0;  // no query here sees a key from this one on
+  Index lanes = 0;                   // queries, rounded up to whole vectors
+  Index key_begin = 0, key_end = 0;  // no query here sees a key outside these
 
  private:
+  void cap(T* scores, Index count, T* slopes) const;
   template <class M>
   void apply_mask(T* scores, Index first_key, Index count) const;
+  void hide_distant(T* scores, Index first_key, Index count) const;
 
   const Attention& k_;
   const Scratch<T> transposed_;
   Sentence sentence_{};
   Index head_ = 0, first_ = 0, dropout_row_ = 0;
+  Index position_ = 0;  // of the first query among the keys, with which the queries are aligned at the end
 };
 
 }  // namespace heed::cpu::HEED_ISA

@@ -47,12 +47,12 @@ class Backward {
     const Panels<T> q_rows = as_panels<T>(tile_.query_rows(f_.q), queries, key_width_, q_rows_);
     pack(dy_transposed_.get(), kTileQueries, dy.transposed(), value_width_, queries);
     load_row_terms(dy_rows);
-    for (Index i = 0; tile_.visible_keys == 0 && i < queries; ++i) clear(dq.at(i), key_width_);
+    for (Index i = 0; tile_.key_end == 0 && i < queries; ++i) clear(dq.at(i), key_width_);
 
     const Matrix<T> p{weights_, kTileQueries, 1}, ds{slopes_, kTileQueries, 1};
-    for (Index first = 0; first < tile_.visible_keys; first += kTileKeys) {
-      const Index count = least(kTileKeys, tile_.visible_keys - first);
-      tile_.score(weights_, first, count, ahead_);
+    for (Index first = tile_.key_begin; first < tile_.key_end; first += kTileKeys) {
+      const Index count = least(kTileKeys, tile_.key_end - first);
+      tile_.score(weights_, first, count, ahead_, cap_slopes_);
       multiply<T>({ds,
                    values.from(first),
                    {dy_transposed_, kTileQueries},
@@ -63,15 +63,17 @@ class Backward {
                    nullptr,
                    &ahead_});
       if (f_.dropout) tile_.dropout_factors(factors_, first, count);
-      through_softmax(count, k_.dmask ? T(1) : T(f_.scale));
+      const bool plain = !k_.dmask && f_.softcap == 0;
+      through_softmax(count, plain ? T(f_.scale) : T(1));
       if (k_.dmask) add_to_mask(first, count);
+      if (!plain) through_cap(count);
       const bool adding = first < written_;
-      if (adding) clear_keys(dk, dv, first + count);
+      clear_keys(dk, dv, adding ? first + count : first);
       multiply<T>({dv.from(first), p, dy_rows, count, value_width_, queries, adding, nullptr, &ahead_});
       multiply<T>({dk.from(first), ds, q_rows, count, key_width_, queries, adding, nullptr, &ahead_});
       written_ = most(written_, first + count);
       multiply<T>({dq, ds.transposed(), as_panels<T>(keys.from(first), count, key_width_, k_rows_), queries, key_width_,
-                   count, first > 0, nullptr, &ahead_});
+                   count, first > tile_.key_begin, nullptr, &ahead_});
     }
   }
 
@@ -100,14 +102,20 @@ class Backward {
     }
   }
 
-  // The mask takes dS before it is scaled.
+  // The mask takes dS before it passes back through the cap and the scale.
   void add_to_mask(Index first, Index count) {
-    const Matrix<T> dmask = tile_.query_rows(k_.dmask).from(0, first);
+    const Matrix<T> dmask = tile_.template mask_rows<T>(k_.dmask).from(0, first);
     for (Index i = 0; i < tile_.queries; ++i) {
-      for (Index j = 0; j < count; ++j) {
-        T& slope = slopes_.get()[j * kTileQueries + i];
-        *dmask.at(i, j) += slope;
-        slope *= T(f_.scale);
+      for (Index j = 0; j < count; ++j) *dmask.at(i, j) += slopes_.get()[j * kTileQueries + i];
+    }
+  }
+
+  void through_cap(Index count) {
+    const Vec<T> scale = T(f_.scale);
+    const bool capped = f_.softcap > 0;
+    for (Index i = 0; i < tile_.lanes; i += kLanes<T>) {
+      for (Index at = i; at < count * kTileQueries; at += kTileQueries) {
+        store(slopes_ + at, load(slopes_ + at) * (capped ? load(cap_slopes_ + at) * scale : scale));
       }
     }
   }
@@ -119,7 +127,8 @@ class Backward {
   NextHead ahead_;
   Index written_ = 0;  // how many rows of this head's dk and dv hold sums so far
   const Index key_width_ = f_.q.shape[3], value_width_ = f_.v.shape[3];
-  const Scratch<T> weights_{kTile}, slopes_{kTile}, factors_{kTile}, dy_transposed_{value_width_ * kTileQueries};
+  const Scratch<T> weights_{kTile}, slopes_{kTile}, factors_{kTile}, cap_slopes_{f_.softcap > 0 ? kTile : 0};
+  const Scratch<T> dy_transposed_{value_width_ * kTileQueries};
   const Scratch<T> dy_rows_{kTileQueries * round_up(value_width_, kLanes<T>)};
   const Scratch<T> q_rows_{kTileQueries * round_up(key_width_, kLanes<T>)};
   const Scratch<T> k_rows_{kTileKeys * round_up(key_width_, kLanes<T>)};
@@ -143,7 +152,7 @@ void backward(const AttentionBackward& k) {
   sentences.clear_unused(k.dq, false);
   // Sentences or heads that share a learned mask go to one task too.
   const Index heads = f.k.shape[1];
-  const Index sentence_span = k.dmask && k.dmask.strides[0] == 0 ? most(1, sentences.count) : 1;
+  const Index sentence_span = k.dmask && (k.dmask.strides[0] == 0 || f.query_offsets) ? most(1, sentences.count) : 1;
   const Index head_span = k.dmask && k.dmask.strides[1] == 0 ? most(1, heads) : 1, across = heads / head_span;
   const Index tasks = sentences.count / sentence_span * across;
   const Index parts = part_count(k, tasks, sentences.longest_queries), size = k.dk.count() + k.dv.count();

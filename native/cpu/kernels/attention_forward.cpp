@@ -16,12 +16,12 @@ class Forward {
   void attend(const QueryTile<T>& tile, Lookahead& ahead) {
     const Matrix<T> y = tile.query_rows(k_.y), v = tile.key_rows(k_.v), statistics = tile.query_rows(k_.statistics);
     for (Index i = 0; i < tile.lanes; ++i) top_[i] = -kInfinity<T>, sum_[i] = 0;
-    for (Index first = 0; first < tile.visible_keys; first += kTileKeys) {
-      const Index count = least(kTileKeys, tile.visible_keys - first);
+    for (Index first = tile.key_begin; first < tile.key_end; first += kTileKeys) {
+      const Index count = least(kTileKeys, tile.key_end - first);
       tile.score(weights_, first, count, ahead);
       exponentiate(tile.lanes, count);
       if (k_.dropout) drop(tile, first, count);
-      for (Index i = 0; first > 0 && i < tile.queries; ++i) {
+      for (Index i = 0; first > tile.key_begin && i < tile.queries; ++i) {
         if (rescale_[i] != 1) scale_row(y.at(i), rescale_[i]);
       }
       multiply<T>({y,
@@ -30,7 +30,7 @@ class Forward {
                    tile.queries,
                    width_,
                    count,
-                   first > 0,
+                   first > tile.key_begin,
                    nullptr,
                    &ahead});
     }

@@ -15,6 +15,12 @@ void locate(const View& offsets, Index s, Index rows, Index longest, Index& firs
   if (length > longest) throw Fault{Fault::Kind::SentenceLength, length, longest};
 }
 
+// The first `count` lanes of a, and the rest of b.
+template <class T>
+HEED_INLINE Vec<T> select_lanes(Index count, Vec<T> a, Vec<T> b) {
+  return select(first_lanes<T>(count), a, b);
+}
+
 }  // namespace
 
 Sentences::Sentences(const Attention& k)
@@ -29,8 +35,9 @@ Sentences::Sentences(const Attention& k)
     if (it.live_keys < 0 || it.live_keys > it.keys) throw Fault{Fault::Kind::KeyLength, it.live_keys, it.keys};
     longest_queries = most(longest_queries, it.queries);
     longest_keys = most(longest_keys, it.keys);
-    pairs += it.queries * it.live_keys;
+    pairs += it.queries * (k.window ? least(it.live_keys, 2 * k.window) : it.live_keys);
   }
+  if (k.window && k.window <= kTileKeys) tile_queries = 32;
   if (k.causal && longest_keys <= kTileKeys) tile_queries = 16;
 }
 
@@ -56,8 +63,12 @@ void QueryTile<T>::select(const Sentences& sentences, Index s, Index head, Index
   dropout_row_ = (s * k_.q.shape[1] + head) * k_.max_queries + first;
   queries = least(sentences.tile_queries, sentence_.queries - first);
   lanes = round_up(queries, kLanes<T>);
-  visible_keys = sentence_.live_keys;
-  if (k_.causal) visible_keys = most(0, least(visible_keys, first + queries + sentence_.keys - sentence_.queries));
+  position_ = first + sentence_.keys - sentence_.queries;
+  key_begin = k_.window ? most(0, position_ - k_.window + 1) : 0;
+  key_end = sentence_.live_keys;
+  if (k_.causal || k_.window) key_end = least(key_end, position_ + queries + (k_.causal ? 0 : k_.window - 1));
+  if (key_end <= key_begin) key_begin = key_end = 0;
+  if (k_.dropout) key_begin -= key_begin % DropoutMask::kGroup;
 
   const Index width = k_.q.shape[3];
   const T scale = T(k_.scale);
@@ -68,9 +79,21 @@ void QueryTile<T>::select(const Sentences& sentences, Index s, Index head, Index
 }
 
 template <class T>
+void QueryTile<T>::cap(T* scores, Index count, T* slopes) const {
+  const T cap = T(k_.softcap), inverse = 1 / cap;
+  for (Index i = 0; i < lanes; i += kLanes<T>) {
+    for (Index at = i; at < count * kTileQueries; at += kTileQueries) {
+      const Vec<T> squashed = tanh(load(scores + at) * inverse);
+      store(scores + at, squashed * cap);
+      if (slopes) store(slopes + at, T(1) - squashed * squashed);
+    }
+  }
+}
+
+template <class T>
 template <class M>
 void QueryTile<T>::apply_mask(T* scores, Index first_key, Index count) const {
-  const Matrix<M> mask = head_matrix<M>(k_.mask, sentence_.batch, head_, first_).from(0, first_key);
+  const Matrix<M> mask = mask_rows<M>(k_.mask).from(0, first_key);
   const auto apply = [](T& score, M value) {
     if constexpr (std::is_same_v<M, Bool>) {
       score = value ? score : -kInfinity<T>;
@@ -87,7 +110,7 @@ void QueryTile<T>::apply_mask(T* scores, Index first_key, Index count) const {
 }
 
 template <class T>
-void QueryTile<T>::score(T* scores, Index first_key, Index count, Lookahead& ahead) const {
+void QueryTile<T>::score(T* scores, Index first_key, Index count, Lookahead& ahead, T* cap_slopes) const {
   multiply<T>({{scores, kTileQueries, 1},
                key_rows(k_.k).from(first_key),
                {transposed_, kTileQueries},
@@ -97,19 +120,30 @@ void QueryTile<T>::score(T* scores, Index first_key, Index count, Lookahead& ahe
                false,
                nullptr,
                &ahead});
+  if (k_.softcap > 0) cap(scores, count, cap_slopes);
   if (k_.mask && k_.mask.dtype == DType::Bool) {
     apply_mask<Bool>(scores, first_key, count);
   } else if (k_.mask) {
     apply_mask<T>(scores, first_key, count);
   }
-  if (!k_.causal) return;
-  // The last query sees every key, so row j of this tile is hidden from its first j − diagonal queries.
-  const Index diagonal = first_ + sentence_.keys - sentence_.queries - first_key;
-  for (Index j = most(0, diagonal + 1); j < count; ++j) {
-    for (Index i = 0; i < least(j - diagonal, lanes); i += kLanes<T>) {
+  if (k_.causal || k_.window) hide_distant(scores, first_key, count);
+}
+
+// Hides the keys that lie too far ahead of a query, or too far behind it.
+template <class T>
+void QueryTile<T>::hide_distant(T* scores, Index first_key, Index count) const {
+  const Vec<T> hidden = -kInfinity<T>;
+  for (Index i = 0; i < lanes; i += kLanes<T>) {
+    // Lane l sees the rows of this tile from earliest + l to latest + l.
+    const Index own = position_ + i - first_key, earliest = own - k_.window + 1;
+    const Index latest = k_.causal ? own : own + k_.window - 1;
+    for (Index j = most(0, latest + 1); j < count; ++j) {
       T* const p = scores + j * kTileQueries + i;
-      const auto hidden = first_lanes<T>(j - diagonal - i);
-      store<T>(p, hidden ? Vec<T>(-kInfinity<T>).raw : load(p).raw);
+      store(p, select_lanes(j - latest, hidden, load(p)));
+    }
+    for (Index j = 0, end = k_.window ? least(count, earliest + kLanes<T> - 1) : 0; j < end; ++j) {
+      T* const p = scores + j * kTileQueries + i;
+      store(p, select_lanes(j - earliest + 1, load(p), hidden));
     }
   }
 }

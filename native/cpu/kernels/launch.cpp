@@ -59,7 +59,7 @@ struct Launcher {
     Attention& f = k.forward;
     widen(k, 4, k.dq, k.dk, k.dv, k.dmask, k.dy, f.y, f.statistics, f.q, f.k, f.v, f.mask);
   }
-  void operator()(AttentionStep k) { widen(k, k.new_k ? 3 : 1, k.y, k.k, k.v, k.q, k.new_k, k.new_v); }
+  void operator()(AttentionStep k) { widen(k, 1, k.y, k.q, k.new_k, k.new_v, k.bias); }
   void operator()(const Adam& all) {
     for (AdamTensor k : all.tensors) widen(k, 3, k.parameter, k.mean, k.square, k.gradient);
   }

@@ -140,6 +140,60 @@ HEED_INLINE void store(T* p, Vec<T> v, Index count) {
 #endif
 }
 
+// bfloat16 is widened to float32 as it is loaded, and rounded to nearest even as it is stored.
+typedef uint16_t Halves __attribute__((vector_size(kVectorBytes / 2)));
+
+HEED_INLINE Vec<float> widen_halves(Halves halves) {
+#if defined(__AVX512F__)  // GCC would convert each half of the vector apart
+  const auto words = Native<uint32_t>::Type(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(halves)));
+#elif defined(__AVX2__)
+  const auto words = Native<uint32_t>::Type(_mm256_cvtepu16_epi32(__m128i(halves)));
+#else
+  const auto words = __builtin_convertvector(halves, Native<uint32_t>::Type);
+#endif
+  return Vec<float>::Raw(words << 16);
+}
+
+HEED_INLINE Halves round_to_halves(Vec<float> v) {
+  const auto bits = Native<uint32_t>::Type(v.raw);
+  const auto rounded = v == v ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
+#if defined(__AVX512F__)
+  return Halves(_mm512_maskz_cvtepi32_epi16(0xffff, __m512i(rounded)));
+#else
+  return __builtin_convertvector(rounded, Halves);
+#endif
+}
+
+HEED_INLINE Vec<float> load(const BFloat16* p) {
+  Halves halves;
+  std::memcpy(&halves, p, sizeof halves);
+  return widen_halves(halves);
+}
+
+HEED_INLINE void store(BFloat16* p, Vec<float> v) {
+  typedef Halves Unaligned __attribute__((aligned(alignof(BFloat16))));
+  *reinterpret_cast<Unaligned*>(p) = round_to_halves(v);
+}
+
+HEED_INLINE Vec<float> load(const BFloat16* p, Index count) {
+#if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__)
+  return widen_halves(Halves(_mm256_maskz_loadu_epi16(__mmask16((1u << count) - 1), p)));
+#else
+  Halves halves{};
+  std::memcpy(&halves, p, count * sizeof *p);
+  return widen_halves(halves);
+#endif
+}
+
+HEED_INLINE void store(BFloat16* p, Vec<float> v, Index count) {
+  const Halves halves = round_to_halves(v);
+#if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__)
+  _mm256_mask_storeu_epi16(p, __mmask16((1u << count) - 1), __m256i(halves));
+#else
+  std::memcpy(p, &halves, count * sizeof *p);
+#endif
+}
+
 // One vector's place in a row. `Whole` is false at the row's ragged end.
 template <class T, bool Whole>
 struct Place {
@@ -147,6 +201,10 @@ struct Place {
 
   HEED_INLINE Vec<T> operator()(const T* row) const { return Whole ? load(row + index) : load(row + index, count); }
   HEED_INLINE void set(T* row, Vec<T> v) const { Whole ? store(row + index, v) : store(row + index, v, count); }
+  HEED_INLINE Vec<T> operator()(const BFloat16* row) const {
+    return Whole ? load(row + index) : load(row + index, count);
+  }
+  HEED_INLINE void set(BFloat16* row, Vec<T> v) const { Whole ? store(row + index, v) : store(row + index, v, count); }
   // v, with `filler` in the lanes past the row's end.
   HEED_INLINE Vec<T> pad(Vec<T> v, T filler) const { return Whole ? v : select(first_lanes<T>(count), v, filler); }
 };

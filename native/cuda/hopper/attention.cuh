@@ -15,8 +15,8 @@ constexpr int kLongTile = 128, kLongThreads = 384, kLongWarps = 8;  // the warps
 // The row maximum is taken before scaling, so the scale must not turn it into the minimum.
 inline bool is_long(const Gpu& gpu, const Attention& k) {
   const Index tiles = sentence_count(k) * k.q.shape[1] * ceil_div(most(most_queries(k), most_keys(k)), kLongTile);
-  return gpu.hopper && !k.mask && float(k.scale) > 0 && fits_tma(k.q) && fits_tma(k.k) && fits_tma(k.v) &&
-         least(most_queries(k), most_keys(k)) > 0 && tiles > 0 && tiles < 1 << 30;
+  return gpu.hopper && !k.mask && !k.window && k.softcap == 0 && float(k.scale) > 0 && fits_tma(k.q) && fits_tma(k.k) &&
+         fits_tma(k.v) && least(most_queries(k), most_keys(k)) > 0 && tiles > 0 && tiles < 1 << 30;
 }
 
 // A job is a tile of 128 rows of one head. Causal tiles differ in cost, so then it is a tile from each end.

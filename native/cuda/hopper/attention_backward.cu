@@ -164,7 +164,8 @@ HEED_DEVICE void feed(const Attention& f, const Maps& maps, const TileJobs& jobs
 // The other warps of the third warpgroup write the notes. A draw of dropout runs along the keys, across the threads
 // that hold Pᵀ, so it is made here.
 template <int Width, bool Drops>
-HEED_DEVICE void take_notes(const Attention& f, const Dropper& dropper, const Strips& strips, const TileJobs& jobs) {
+HEED_DEVICE void take_notes(const Attention& f, const WeightDropper& dropper, const Strips& strips,
+                            const TileJobs& jobs) {
   using S = Shared<Width>;
   uint32_t step = 0;
   jobs.each<true>(f, [&](const Sentence& sentence, int key_head, int key) {
@@ -189,7 +190,7 @@ HEED_DEVICE void take_notes(const Attention& f, const Dropper& dropper, const St
 #pragma unroll 1
         for (int t = 3; t >= 0; --t) {
           bits <<= 2;
-          dropper.draw(Dropper::row(f, sentence, head, query + row), key + 32 * part, t,
+          dropper.draw(WeightDropper::row(f, sentence, head, query + row), key + 32 * part, t,
                        [&](int w, int e, bool kept) { bits |= uint32_t(kept) << (8 * w + e); });
         }
         S::notes(step).kept[part][row / 2].values[row % 2] = bits;
@@ -356,7 +357,7 @@ struct Multiplier {
 
 template <int Width, bool Drops>
 __global__ void __launch_bounds__(kLongThreads, 1)
-    long_attention_backward_kernel(HEED_PARAMETER Maps maps, HEED_PARAMETER AttentionBackward b, Dropper dropper,
+    long_attention_backward_kernel(HEED_PARAMETER Maps maps, HEED_PARAMETER AttentionBackward b, WeightDropper dropper,
                                    Strips strips, TileJobs jobs) {
 #if HEED_HOPPER
   using S = Shared<Width>;
@@ -402,7 +403,7 @@ bool try_width(const Gpu& gpu, const AttentionBackward& b) {
   const TileJobs jobs(f, most_keys(f), f.k.shape[1]);
   over_strips(start_attention_strips_kernel<Width>);
   gpu.launch(f.dropout ? long_attention_backward_kernel<Width, true> : long_attention_backward_kernel<Width, false>,
-             jobs.blocks(gpu, f), kLongThreads, kSharedBytes<Width>, maps, b, Dropper(f.dropout), strips, jobs);
+             jobs.blocks(gpu, f), kLongThreads, kSharedBytes<Width>, maps, b, WeightDropper(f.dropout), strips, jobs);
   over_strips(finish_attention_strips_kernel<Width>);
   return true;
 }

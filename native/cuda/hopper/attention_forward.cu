@@ -81,7 +81,7 @@ HEED_DEVICE void feed(const Attention& k, const Maps& maps, const TileJobs& jobs
 }
 
 template <int Width, bool Drops>
-HEED_DEVICE void multiply(const Attention& k, const Dropper& dropper, const TileJobs& jobs, int warp) {
+HEED_DEVICE void multiply(const Attention& k, const WeightDropper& dropper, const TileJobs& jobs, int warp) {
   using S = Shared<Width>;
   const typename S::Q q;
   const typename S::K keys;
@@ -154,7 +154,7 @@ HEED_DEVICE void multiply(const Attention& k, const Dropper& dropper, const Tile
 
 template <int Width, bool Drops>
 __global__ void __launch_bounds__(kLongThreads, 1)
-    long_attention_kernel(HEED_PARAMETER Maps maps, HEED_PARAMETER Attention k, Dropper dropper, TileJobs jobs) {
+    long_attention_kernel(HEED_PARAMETER Maps maps, HEED_PARAMETER Attention k, WeightDropper dropper, TileJobs jobs) {
 #if HEED_HOPPER
   using S = Shared<Width>;
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / 32, 0);  // the shuffle tells the compiler that it is uniform
@@ -182,7 +182,7 @@ bool try_width(const Gpu& gpu, const Attention& k) {
   const Maps maps{tensor_map(k.q, kLongTile), tensor_map(k.k, kLongTile), tensor_map(k.v, kLongTile)};
   const TileJobs jobs(k, most_queries(k), k.q.shape[1]);
   gpu.launch(k.dropout ? long_attention_kernel<Width, true> : long_attention_kernel<Width, false>, jobs.blocks(gpu, k),
-             kLongThreads, kSharedBytes<Width>, maps, k, Dropper(k.dropout), jobs);
+             kLongThreads, kSharedBytes<Width>, maps, k, WeightDropper(k.dropout), jobs);
   return true;
 }
 

@@ -12,9 +12,14 @@ export const OPTIONS = {
   "a float mask shared by batch and heads": (t, queries, keys) => ({ mask: t.real([queries, keys]) }),
   "a float mask shared by queries": (t, _, keys) => ({ mask: t.real([2, 1, 1, keys]) }),
   dropout: () => ({ dropout: 0.3 }),
+  window: (_, queries) => ({ window: Math.ceil(queries / 2) }),
+  "a causal window": (_, queries) => ({ causal: true, window: Math.ceil(queries / 2) }),
+  softcap: () => ({ softcap: 0.6 }),
   everything: (t, queries, keys) => ({
     causal: true,
     dropout: 0.2,
+    window: Math.ceil(0.6 * keys),
+    softcap: 0.8,
     keyLengths: t.indices([keys, keys - 2]),
     mask: t.real([2, queries, 1]),
   }),
@@ -32,22 +37,24 @@ export function padded(make, name, options, { queries, keys, width, valueWidth =
   );
 }
 
+const longest = (offsets) => Math.max(...offsets.slice(1).map((end, s) => end - offsets[s]));
+
 /** Two query heads share each key head, and two rows follow the last sentence. */
 export function packed(make, name, queryOffsets, keyOffsets, [width, valueWidth], options = () => ({})) {
   const [queries, keys] = [queryOffsets, keyOffsets].map((offsets) => offsets.at(-1) + 2);
   return make(
     `packedAttention, ${queries} × ${keys}, ${name}`,
-    (t) => [
-      t.real([queries, 2, width]),
-      t.real([keys, 1, width]),
-      t.real([keys, 1, valueWidth]),
-      { queryOffsets, keyOffsets, ...options(t) },
-    ],
-    packedAttention,
+    (t) => {
+      const { mask, ...rest } = options(t, longest(queryOffsets), longest(keyOffsets));
+      return [t.real([queries, 2, width]), t.real([keys, 1, width]), t.real([keys, 1, valueWidth]), mask, rest];
+    },
+    (q, k, v, mask, rest) => packedAttention(q, k, v, { queryOffsets, keyOffsets, ...rest, mask }),
   );
 }
 
-const { plain, causal, dropout, everything } = OPTIONS;
+const { plain, causal, dropout, everything, window } = OPTIONS;
+const bias = (t, queries, keys) => ({ mask: t.real([1, 2, queries, keys]) });
+const local = (t, queries, keys) => ({ ...OPTIONS["a causal window"](t, queries), softcap: 0.7, mask: t.real([keys]) });
 
 export const attentions = [
   ...Object.entries(OPTIONS).flatMap(([name, options]) => [
@@ -58,6 +65,12 @@ export const attentions = [
   padded(row, "grouped queries", dropout, { queries: 2, keys: 3, width: 2, valueWidth: 3, heads: 4, keyHeads: 2 }),
   padded(large, "whole tiles of queries with no key", causal, { queries: 150, keys: 41, width: 4 }),
   padded(large, "three tiles each way, one key head", everything, { queries: 99, keys: 199, width: 5, keyHeads: 1 }),
+  padded(large, "a window far past the last live key", () => ({ window: 5, keyLengths: [20, 290], dropout: 0.1 }), {
+    queries: 210,
+    keys: 290,
+    width: 4,
+    heads: 1,
+  }),
   padded(large, "one query, as in decoding", everything, { queries: 1, keys: 200, width: 16 }),
   ...[
     [1, 3],
@@ -81,13 +94,15 @@ export const attentions = [
   row(
     "attentionWeights",
     (t) => [t.real([2, 2, 2, 3]), t.real([2, 1, 3, 3]), t.real([2, 3])],
-    (q, k, mask) => attentionWeights(q, k, { mask, causal: true, keyLengths: [3, 1] }),
+    (q, k, mask) => attentionWeights(q, k, { mask, causal: true, keyLengths: [3, 1], window: 2, softcap: 0.9 }),
   ),
 
-  ...Object.entries({ plain, causal, dropout }).flatMap(([name, options]) => [
-    packed(row, name, [0, 2, 2, 3, 6], [0, 3, 4, 4, 6], [2, 3], options),
-    packed(large, name, [0, 50, 50, 57, 160], [0, 101, 104, 104, 140], [8, 9], options),
-  ]),
+  ...Object.entries({ plain, causal, dropout, window, "a bias": bias, "a capped window": local }).flatMap(
+    ([name, options]) => [
+      packed(row, name, [0, 2, 2, 3, 6], [0, 3, 4, 4, 6], [2, 3], options),
+      packed(large, name, [0, 50, 50, 57, 160], [0, 101, 104, 104, 140], [8, 9], options),
+    ],
+  ),
   packed(row, "tensor offsets and generous maxima", [1, 3, 4], [1, 2, 5], [2, 3], (t) => ({
     queryOffsets: t.indices([1, 3, 4]),
     keyOffsets: t.indices([1, 2, 5]),
