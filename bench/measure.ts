@@ -63,7 +63,7 @@ const MOST_TWIN_SCORES = 2 ** 27;
 
 function prepareTwin(workload: Workload<TimedKind>): Prepared | undefined {
   if (workload.suite !== "attention" || workload.kind === "additive") return undefined;
-  const [batch, heads, length] = workload.kind === "attention" ? workload.settings.shape : [0, 0, 0];
+  const [batch, heads, length] = "shape" in workload.settings ? workload.settings.shape : [0, 0, 0];
   if (batch * heads * length ** 2 > MOST_TWIN_SCORES) return undefined;
   const { run, tensors } = prepareEager(workload);
   return { run: () => unfused(() => void run()), tensors };

@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 Run = Callable[[], object]
 
 SPECIAL_TOKENS = 4
+SDPA = F.scaled_dot_product_attention
 KERNELS = {
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -44,9 +45,9 @@ def graphed(place: dict, run: Run) -> Run:
     return lambda _held=run: graph.replay()
 
 
-def attending(place: dict, shape: list[int], backward: bool, **options: object) -> Run:
+def attending(place: dict, shape: list[int], backward: bool, attend: Callable = SDPA, **options: object) -> Run:
     q, k, v = (torch.randn(shape, **place, requires_grad=backward) for _ in range(3))
-    forward = partial(F.scaled_dot_product_attention, q, k, v, **options)
+    forward = partial(attend, q, k, v, **options)
     if not backward:
         return forward
     dy = torch.randn(shape, **place)
@@ -74,6 +75,21 @@ def with_each_kernel(place: dict, run: Run, kernels: list[str]) -> Run | Ways:
 def attention(place: dict, shape: list[int], causal: bool, backward: bool) -> Run | Ways:
     kernels = ["cuDNN", "flash"] if place["dtype"] == torch.bfloat16 else ["efficient"]
     return with_each_kernel(place, attending(place, shape, backward, is_causal=causal), kernels)
+
+
+def windowed(place: dict, shape: list[int], window: int, backward: bool) -> Run | Ways:
+    """The fused kernels take a window only as a mask."""
+    mask = torch.ones(shape[2], shape[2], dtype=torch.bool, device=place["device"]).tril().triu(1 - window)
+    return with_each_kernel(place, attending(place, shape, backward, attn_mask=mask), ["cuDNN", "efficient"])
+
+
+def capped(place: dict, shape: list[int], softcap: float, backward: bool) -> Run:
+    """The fused kernels have no cap, so the scores are written out."""
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return ((q * (shape[3] ** -0.5 / softcap) @ k.mT).tanh() * softcap).softmax(-1) @ v
+
+    return graphed(place, attending(place, shape, backward, attend))
 
 
 def additive(place: dict, shape: list[int], backward: bool) -> Run:
@@ -149,4 +165,7 @@ def decode(place: dict, model: dict, vocab: int, sentences: int, length: int, be
     return graphed(place, lambda: translator.beam_search(source, beam, length))
 
 
-RUNS = {run.__name__: run for run in (attention, additive, packed, gemm, softmax, copy, overhead, step, decode)}
+RUNS = {
+    run.__name__: run
+    for run in (attention, windowed, capped, additive, packed, gemm, softmax, copy, overhead, step, decode)
+}

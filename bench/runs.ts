@@ -54,6 +54,14 @@ const RUNS: { [K in TimedKind]: (settings: Settings[K], place: Place) => Prepare
     return attending(shape, place, backward, (q, k, v) => attention(q, k, v, { causal }));
   },
 
+  windowed({ shape, window, backward }, place) {
+    return attending(shape, place, backward, (q, k, v) => attention(q, k, v, { causal: true, window }));
+  },
+
+  capped({ shape, softcap, backward }, place) {
+    return attending(shape, place, backward, (q, k, v) => attention(q, k, v, { softcap }));
+  },
+
   additive({ shape: [batch, heads, length, width], backward }, place) {
     const layer = new AdditiveAttention({ dModel: width }).to(place.device).to(place.dtype);
     const { run, tensors } = attending([batch * heads, length, width], place, backward, (q, k) => layer.forward(q, k));
@@ -126,7 +134,16 @@ const RUNS: { [K in TimedKind]: (settings: Settings[K], place: Place) => Prepare
 };
 
 /** What the peer replays as a CUDA graph, and heed would not by itself. A step and a search make their own recordings. */
-const REPLAYED: readonly TimedKind[] = ["attention", "additive", "packed", "gemm", "softmax", "copy"];
+const REPLAYED: readonly TimedKind[] = [
+  "attention",
+  "windowed",
+  "capped",
+  "additive",
+  "packed",
+  "gemm",
+  "softmax",
+  "copy",
+];
 
 /** Sets a workload up, to be run op by op. Each call of the result's `run` frees what it makes. */
 export function prepareEager<K extends TimedKind>({ kind, settings, device, dtype }: Workload<K>): Prepared {

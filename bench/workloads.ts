@@ -16,6 +16,8 @@ export const USUAL_DTYPE = { cpu: "float32", cuda: "bfloat16" } as const;
 /** The settings of each kind of work. */
 export interface Settings {
   attention: { shape: number[]; causal: boolean; backward: boolean };
+  windowed: { shape: number[]; window: number; backward: boolean };
+  capped: { shape: number[]; softcap: number; backward: boolean };
   additive: { shape: number[]; backward: boolean };
   packed: { lengths: number[]; heads: number; width: number; dropout: number; backward: boolean };
   gemm: { m: number; n: number; k: number; product: "y" | "dx" | "dw" };
@@ -94,6 +96,27 @@ function attention(label: string, causal: boolean): Entry<"attention">[] {
     name: `attention ${label}${causal ? " causal" : ""} ${passOf(backward)}`,
     settings: { shape, causal, backward },
     work: attentionWork((batch * heads * length ** 2) / (causal ? 2 : 1), width, backward),
+  }));
+}
+
+/** Causal attention to the last `window` keys. Only those count as work, on both sides. */
+function windowed(label: string, window: number): Entry[] {
+  const shape = sizesOf(label);
+  const [batch, heads, length, width] = shape;
+  return [false, true].map((backward) => ({
+    kind: "windowed",
+    name: `attention ${label} window ${window} ${passOf(backward)}`,
+    settings: { shape, window, backward },
+    work: attentionWork(batch * heads * window * (length - (window - 1) / 2), width, backward),
+  }));
+}
+
+function capped(label: string, softcap: number): Entry[] {
+  return attention(label, false).map(({ settings: { shape, backward }, work }) => ({
+    kind: "capped",
+    name: `attention ${label} softcap ${passOf(backward)}`,
+    settings: { shape, softcap, backward },
+    work,
   }));
 }
 
@@ -232,6 +255,8 @@ export function workloadsOf(device: BenchDevice, dtype: Precision = USUAL_DTYPE[
         shapes.attention.flatMap((label) => [...attention(label, false), ...attention(label, true)]),
         ({ settings }) => targets.attention(settings.shape[2], settings.backward),
       ),
+      ...windowed(shapes.attention[2], 64),
+      ...capped(shapes.attention[1], 50),
       ...additive(shapes.attention[0]),
       ...packed(shapes.packedSentences),
     ],

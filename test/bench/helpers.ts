@@ -6,6 +6,8 @@ import { workloadsOf } from "../../bench/workloads.js";
 const model = { dModel: 16, heads: 2, dFF: 32, encoderLayers: 1, decoderLayers: 1, dropout: 0.1, normFirst: false };
 const SMALL = {
   attention: { shape: [1, 2, 5, 8] },
+  windowed: { shape: [1, 2, 5, 8], window: 2 },
+  capped: { shape: [1, 2, 5, 8] },
   additive: { shape: [1, 2, 5, 8] },
   packed: { lengths: [3, 6], heads: 2, width: 8 },
   gemm: { m: 3, n: 8, k: 16 },

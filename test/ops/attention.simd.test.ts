@@ -51,6 +51,42 @@ test("causal aligns at the end: one query sees all three keys", () => {
   });
 });
 
+test("a window counts a query's own key, aligns at the end, and without causal reaches as far ahead", () => {
+  const [k, v] = [randn([1, 1, 5, 1]), tensor([1, 2, 4, 8, 16], { shape: [1, 1, 5, 1] })];
+  const means = (queries, options) => attention(zeros([1, 1, queries, 1]), k, v, options);
+  bothWays(() => {
+    assertClose(means(5, { window: 1 }), v);
+    assertClose(means(3, { window: 2, causal: true }), [3, 6, 12]);
+    assertClose(means(7, { window: 2 }), [0, 1, 3 / 2, 7 / 3, 14 / 3, 28 / 3, 12]);
+    assertClose(means(2, { window: 2, causal: true, keyLengths: [3] }), [4, 0]);
+    assertClose(means(1, { window: 2 ** 40 }), 31 / 5);
+  });
+});
+
+test("a window leaves the keys far outside it unread, backward too", () => {
+  const inputs = [16, 600, 600].map((length) => randn([1, 1, length, 4]));
+  for (const x of inputs.slice(1)) x.slice(2, 0, 500).assign(NaN);
+  for (const x of inputs) x.requiresGrad = true;
+  const y = attention(...inputs, { window: 20, causal: true });
+  y.sum().backward();
+  assert.ok([y, ...inputs.map((x) => x.grad)].flatMap(flat).every(Number.isFinite));
+});
+
+test("softcap bounds the scaled score, and a mask is added afterwards", () => {
+  const [q, k, v] = [[1e4], [0, 1], [0, 1]].map((values) => tensor(values, { shape: [1, 1, values.length, 1] }));
+  bothWays(() => {
+    assertClose(attention(q, k, v, { softcap: Math.log(3) }), 3 / 4);
+    assertClose(attention(q, k, v, { softcap: Math.log(3), mask: tensor([0, Math.log(3)]) }), 9 / 10);
+    assertClose(attention(q, k, v, { softcap: 2, scale: 1e-4 }), 1 / (1 + Math.exp(-2 * Math.tanh(0.5))));
+  });
+});
+
+test("each packed sentence reads a mask from its own start", () => {
+  const [x, v] = [zeros([3, 1, 1]), tensor([7, 10, 20], { shape: [3, 1, 1] })];
+  const mask = tensor([0, Math.log(3), 0, -Infinity], { shape: [2, 2] });
+  bothWays(() => assertClose(packedAttention(x, x, v, { queryOffsets: [0, 1, 3], mask }), [7, 17.5, 10]));
+});
+
 test("a bool mask is true where a query may attend, and a float mask is added", () => {
   const [q, k, v] = [zeros([1, 1, 1, 1]), zeros([1, 1, 2, 1]), tensor([10, 20], { shape: [1, 1, 2, 1] })];
   bothWays(() => {

@@ -56,6 +56,8 @@ const MISTAKES = [
     "attention: q [1, 1, 3, 4], k [1, 2, 3, 4], v [1, 2, 3, 4]: the heads",
   ],
   [() => heads.attention(heads, heads, { mask: x }), "attention: a mask of [2, 3] does not broadcast"],
+  [() => heads.attention(heads, heads, { window: 0 }), "attention: window must be a whole number, 1 or more, got 0"],
+  [() => heads.attention(heads, heads, { softcap: -1 }), "attention: softcap must be a positive number"],
   [() => heads.attention(heads, heads, { keyLengths: [1, 2] }), "attention: 2 keyLengths for a batch of 1"],
   [
     () => tokens.packedAttention(tokens, tokens, { queryOffsets: ids }),

@@ -13,7 +13,7 @@ export function callsOn(device) {
   const yes = (...shape) => heed.full(shape, true, { device });
   const made = { dtype: "float32", device, requiresGrad: false };
   const loss = { labelSmoothing: 0.1, ignoreIndex: 0, reduction: "mean" };
-  const scores = { causal: true, dropout: 0.1, scale: 1 };
+  const scores = { causal: true, window: 2, softcap: 3, dropout: 0.1, scale: 1 };
   const hidden = () => ({ ...scores, mask: yes(3, 3), keyLengths: [2] });
   const packed = { queryOffsets: [0, 1, 3], keyOffsets: [0, 2, 3], maxQueryLength: 2, maxKeyLength: 2 };
   const heads = () => x(1, 2, 3, 4);
@@ -112,7 +112,7 @@ export function callsOn(device) {
       linearCrossEntropy: () => [x(2, 3), x(3, 3), ids(0, 2), loss],
       attention: () => [heads(), heads(), heads(), hidden()],
       attentionWeights: () => [heads(), heads(), hidden()],
-      packedAttention: () => [x(3, 2, 4), x(3, 2, 4), x(3, 2, 4), { ...scores, ...packed }],
+      packedAttention: () => [x(3, 2, 4), x(3, 2, 4), x(3, 2, 4), { ...scores, ...packed, mask: yes(2, 2) }],
       "scope noGrad unfused profile": () => [work],
       autocast: () => ["bfloat16", work],
       gradcheck: () => [

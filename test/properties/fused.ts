@@ -24,7 +24,13 @@ const loss = fc.record({
   ignoreIndex: oneOf(-100, 0),
   reduction: oneOf("mean", "sum", "none"),
 });
-const scores = fc.record({ causal: fc.boolean(), dropout, scale: oneOf(undefined, -0.75, 0) });
+const scores = fc.record({
+  causal: fc.boolean(),
+  window: fc.option(size(70, 1), { nil: undefined, freq: 2 }),
+  softcap: oneOf(undefined, undefined, 0.5, 30),
+  dropout,
+  scale: oneOf(undefined, -0.75, 0),
+});
 const heads = { keyHeads: upTo(2, 1), group: upTo(2, 1), width: size(70), valueWidth: size(70), options: scores };
 const sentences = fc.array(fc.tuple(size(70), size(110)), { maxLength: 3 });
 const offsetsOf = (lengths, side, first = 0) =>
@@ -98,15 +104,17 @@ const OPS = {
     },
   ],
   packedAttention: [
-    { ...heads, sentences, before: upTo(1), after: upTo(2) },
+    { ...heads, sentences, before: upTo(1), after: upTo(2), mask: oneOf(null, null, "mask", "real") },
     (t, c) => {
       const [queries, keys] = [0, 1].map((side) => offsetsOf(c.sentences, side, c.before).at(-1) + c.after);
       const [k, v] = [c.width, c.valueWidth].map((width) => t.real([keys, c.keyHeads, width]));
-      return [t.real([queries, c.group * c.keyHeads, c.width]), k, v];
+      const longest = [0, 1].map((side) => Math.max(0, ...c.sentences.map((pair) => pair[side])));
+      const heads = c.group * c.keyHeads;
+      return [t.real([queries, heads, c.width]), k, v, c.mask && t[c.mask]([heads, ...longest])];
     },
-    (c, ...operands) => {
+    (c, q, k, v, mask) => {
       const [queryOffsets, keyOffsets] = [0, 1].map((side) => offsetsOf(c.sentences, side, c.before));
-      return heed.packedAttention(...operands, { ...c.options, queryOffsets, keyOffsets });
+      return heed.packedAttention(q, k, v, { ...c.options, mask, queryOffsets, keyOffsets });
     },
   ],
   MultiHeadAttention: [
