@@ -3,7 +3,7 @@
 import { arange, asIndices } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { broadcastsTo, show } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions } from "../tensor/options.js";
 import { checkFloating, checkTensor, checkTogether, type Tensor } from "../tensor/tensor.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
 import { where } from "./binary.js";
@@ -50,9 +50,7 @@ export function checkScores(op: string, axes: string[], [q, k, v]: Tensor[], opt
   if (q.shape[1] !== k.shape[1] && q.shape[1] % k.shape[1] !== 0) fail("the heads of k must divide those of q");
   const { causal = false, window, softcap, dropout = 0, scale = 1 / Math.sqrt(q.shape[last] || 1) } = options;
   if (!Number.isFinite(scale)) throw new RangeError(`${op}: scale must be a finite number, got ${describe(scale)}`);
-  if (window !== undefined && !(Number.isSafeInteger(window) && window >= 1)) {
-    throw new RangeError(`${op}: window must be a whole number, 1 or more, got ${describe(window)}`);
-  }
+  if (window !== undefined) checkCount(op, "window", window, 1);
   // The kernels divide by it in float32.
   if (softcap !== undefined && !(typeof softcap === "number" && softcap >= 1e-30 && softcap <= 1e30)) {
     throw new RangeError(`${op}: softcap must be a positive number, from 1e-30 to 1e30, got ${describe(softcap)}`);

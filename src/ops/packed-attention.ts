@@ -1,13 +1,12 @@
 // Attention over sentences laid end to end, with no padding to store or to compute on.
 
-import { mode } from "../autograd/mode.js";
 import { asIndices, tensor } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { checkOptions } from "../tensor/options.js";
 import { Tensor } from "../tensor/tensor.js";
 import { attentionTwin, checkMask, checkScores, SCORE_OPTIONS, type ScoreOptions } from "./attention.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
-import { composite } from "./fused.js";
+import { composite, fused } from "./fused.js";
 import { checkedList, type Indices, lengthsOf, listOf, longestOf, pad, unpad } from "./packing.js";
 
 /** Where `packedAttention` finds its sentences, and what it hides, drops and scales by. */
@@ -79,6 +78,11 @@ export function packedTwin(
   return unpad(y.transpose(1, 2), queryOffsets, q.shape[0]);
 }
 
+const packedOp = fused((...[q, k, v, mask, settings]: Parameters<typeof packedTwin>) => {
+  const [queries, keys, values] = [q, k, v].map((x) => x.transpose(0, 1).unsqueeze(0));
+  return kernel(queries, keys, values, mask, settings).squeeze(0).transpose(0, 1);
+}, packedTwin);
+
 /**
  * `attention` within each sentence of q, k and v of shape [tokens, heads, width].
  * A repeated offset is an empty sentence, and rows past the last offset give zeros.
@@ -90,10 +94,6 @@ export function packedAttention(q: Tensor, k: Tensor, v: Tensor, options: Packed
     const packing = checkPacking(q, k, options);
     const mask = options.mask || undefined;
     if (mask) checkMask(OP, mask, q, [1, q.shape[1], packing.maxQueryLength, packing.maxKeyLength]);
-    if (!mode.fused) return packedTwin(q, k, v, mask, { ...settings, packing });
-    const [queries, keys, values] = [q, k, v].map((x) => x.transpose(0, 1).unsqueeze(0));
-    return kernel(queries, keys, values, mask, { ...settings, packing })
-      .squeeze(0)
-      .transpose(0, 1);
+    return packedOp(q, k, v, mask, { ...settings, packing });
   });
 }
