@@ -99,7 +99,7 @@ class Addon : public Napi::Addon<Addon> {
   }
 
   static Napi::Error error(Napi::Env env, Fault fault) {
-    const char* const kinds[] = {"index", "target", "keyLength", "offset", "sentenceLength", "memory"};
+    const char* const kinds[] = {"index", "target", "keyLength", "offset", "sentenceLength", "memory", "overflow"};
     Napi::Error error = Napi::Error::New(env, std::string("heed addon: bad ") + kinds[int(fault.kind)]);
     error.Set("fault", kinds[int(fault.kind)]);
     error.Set("value", double(fault.value));

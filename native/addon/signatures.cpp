@@ -32,6 +32,20 @@ Kernel reduce(Reader& r) {
   return k;
 }
 
+Kernel scan(Reader& r) {
+  const Scan k{r.view("orI", Types::Number), r.view("orI", Types::Number), r.flag()};
+  require(k.y.dtype == k.x.dtype, "types differ");
+  return k;
+}
+
+Kernel rotary(Reader& r) {
+  const Rotary k{r.view("*hD"), r.view("*hD"), r.view("*", Types::Int32), r.optional("P"), r.number(),
+                 r.flag(),      r.flag()};
+  require(k.y.dtype == k.x.dtype && 2 * k.pairs() <= k.x.shape[k.x.rank - 1],
+          "types differ, or the pairs are too many");
+  return k;
+}
+
 Kernel gemm(Reader& r) {
   return Gemm{r.view("*mN"),        r.view("*mk"), r.view("*kn"),    r.optional("N"),
               r.choice<Function>(), r.flag(),      r.optional("*mN")};
@@ -43,14 +57,15 @@ Kernel softmax_backward(Reader& r) { return SoftmaxBackward{r.view("rN"), r.view
 
 Kernel layer_norm(Reader& r) {
   const LayerNorm k{r.view("rN"), r.view("r2"),     r.view("rN"),     r.optional("N"), r.optional("N"),
-                    r.number(),   r.optional("rN"), r.optional("rN"), dropout_mask(r)};
+                    r.number(),   r.optional("rN"), r.optional("rN"), dropout_mask(r), r.flag()};
   require(bool(k.sum) == bool(k.residual), "a residual and its sum go together");
   return k;
 }
 
 Kernel layer_norm_backward(Reader& r) {
-  const LayerNormBackward k{r.view("rN"), r.optional("N"), r.optional("N"), r.view("rN"),     r.view("rN"),
-                            r.view("r2"), r.optional("N"), r.flag(),        r.optional("rN"), dropout_mask(r)};
+  const LayerNormBackward k{r.view("rN"),     r.optional("N"), r.optional("N"), r.view("rN"),
+                            r.view("rN"),     r.view("r2"),    r.optional("N"), r.flag(),
+                            r.optional("rN"), dropout_mask(r), r.flag()};
   require(!k.accumulate || !k.dropped, "a sum of gradients cannot be dropped");
   return k;
 }
@@ -180,6 +195,8 @@ const std::vector<Signature>& signatures() {
   static const std::vector<Signature> list = {
       {"map", map},
       {"reduce", reduce},
+      {"scan", scan},
+      {"rotary", rotary},
       {"gemm", gemm},
       {"softmax", softmax},
       {"softmaxBackward", softmax_backward},

@@ -34,6 +34,12 @@ struct Reduce {
   View y, x;
 };
 
+// y[o, j, I] = the sum of x[o, r, I] over r ≤ j, or over r ≥ j if `reverse`. Floating or int32.
+struct Scan {
+  View y, x;
+  bool reverse;
+};
+
 // c[…, m, N] = activation(a[…, m, k] · b[…, k, n] + bias[N]), with the old c added in if `accumulate` and never
 // read otherwise. Transposition and broadcasting are in the strides. A function of two arguments, such as an
 // activation's gradient, takes operand[…, m, N] as its second.
@@ -57,11 +63,13 @@ struct SoftmaxBackward {
 
 // y[r, N] = (x − mean) / deviation · weight[N] + bias[N]. `statistics`[r, 2] is the device's note to its backward.
 // Given a residual, it first writes sum[r, N] = dropout(x) + residual, and normalises that in place of x.
+// Unless it is `centred`, the mean is taken to be 0, which is RMS normalisation.
 struct LayerNorm {
   View y, statistics, x, weight, bias;
   double epsilon;
   View sum, residual;
   DropoutMask mask;
+  bool centred;
 };
 
 // x is what was normalised. Either dx is added to, if `accumulate`, or `dropped` may receive dropout(dx); not both.
@@ -70,6 +78,18 @@ struct LayerNormBackward {
   bool accumulate;
   View dropped;
   DropoutMask mask;
+  bool centred;
+};
+
+// y[…, h, D] is x with its p-th pair of elements turned by the angle positions[…] · frequencies[p], or by its negative
+// if `inverse`. A pair is elements 2p and 2p + 1 if `interleaved`, and otherwise p and p + pairs. Any further elements
+// are copied. Without frequencies[P] there are D / 2 pairs, and the frequency is base^(−p / pairs).
+struct Rotary {
+  View y, x, positions, frequencies;
+  double base;
+  bool interleaved, inverse;
+
+  HEED_INLINE Index pairs() const { return frequencies ? frequencies.shape[0] : x.shape[x.rank - 1] / 2; }
 };
 
 // losses[r] for logits[r, N] and targets[r], and, if asked for, dlogits = dlosses[r] · ∂loss/∂logits, which may
@@ -98,7 +118,7 @@ struct Gather {
   View y, x, index;
 };
 
-// y[o, index[o, j, i], i] += x[o, j, i]: the backward of Gather.
+// y[o, index[o, j, i], i] += x[o, j, i]: the backward of Gather. Floating or int32.
 struct ScatterAdd {
   View y, x, index;
 };
@@ -189,13 +209,14 @@ struct Collective {
   int root;
 };
 
-using Kernel =
-    std::variant<Map, Reduce, Gemm, Softmax, SoftmaxBackward, LayerNorm, LayerNormBackward, CrossEntropy, Dropout,
-                 Random, Gather, ScatterAdd, TopK, Attention, AttentionBackward, AttentionStep, Adam, Collective>;
+using Kernel = std::variant<Map, Reduce, Scan, Rotary, Gemm, Softmax, SoftmaxBackward, LayerNorm, LayerNormBackward,
+                            CrossEntropy, Dropout, Random, Gather, ScatterAdd, TopK, Attention, AttentionBackward,
+                            AttentionStep, Adam, Collective>;
 
-// Thrown for a bad value inside an index tensor, by the launch or by the next wait. TypeScript words the message.
+// Thrown for a bad value inside an index tensor, or a result that int32 cannot hold, by the launch or by the next wait.
+// TypeScript words the message.
 struct Fault {
-  enum class Kind { Index, Target, KeyLength, Offset, SentenceLength, Memory } kind;
+  enum class Kind { Index, Target, KeyLength, Offset, SentenceLength, Memory, Overflow } kind;
   Index value, limit;
 };
 

@@ -19,6 +19,11 @@ struct FaultRecord {
   HEED_DEVICE void raise(Fault::Kind kind, Index value, Index limit) {
     if (atomicCAS(&raised, 0, 1) == 0) fault = {kind, value, limit};
   }
+  // A whole number as an int32, if it is one.
+  HEED_DEVICE int32_t checked_int32(Index whole) {
+    if (whole != int32_t(whole)) raise(Fault::Kind::Overflow, 0, 0);
+    return int32_t(whole);
+  }
 };
 
 struct Gpu {
@@ -61,6 +66,8 @@ struct Gpu {
 
 void run(const Gpu&, const Map&);
 void run(const Gpu&, const Reduce&);
+void run(const Gpu&, const Scan&);
+void run(const Gpu&, const Rotary&);
 void run(const Gpu&, const Gemm&);
 void run(const Gpu&, const Softmax&);
 void run(const Gpu&, const SoftmaxBackward&);

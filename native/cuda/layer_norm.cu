@@ -15,7 +15,7 @@ struct Normalised {
 
   HEED_DEVICE Normalised(const LayerNormBackward& k, Index r)
       : x(k.x, r),
-        origin(x[0]),
+        origin(k.centred ? x[0] : 0),
         mean(Row(k.statistics, r)[0]),
         inverse(Row(k.statistics, r)[k.statistics.strides[1]]) {}
   HEED_DEVICE float operator[](Index i) const { return (x[i] - origin - mean) * inverse; }
@@ -25,7 +25,8 @@ __global__ void layer_norm_kernel(HEED_PARAMETER LayerNorm k) {
   const Index n = k.x.shape[1];
   for (const Index r : Team::rows(k.x.shape[0])) {
     const Row x(k.x, r), y(k.y, r), statistics(k.statistics, r);
-    const float origin = x[0], mean = Team::sum(n, [&](Index i) { return x[i] - origin; }) / n;
+    const float origin = k.centred ? x[0] : 0;
+    const float mean = k.centred ? Team::sum(n, [&](Index i) { return x[i] - origin; }) / n : 0;
     const auto centred = [&](Index i) { return x[i] - origin - mean; };
     const float variance = Team::sum(n, [&](Index i) { return centred(i) * centred(i); }) / n;
     const float inverse = 1 / sqrtf(variance + float(k.epsilon));
@@ -42,7 +43,8 @@ __global__ void layer_norm_input_kernel(HEED_PARAMETER LayerNormBackward k) {
     const Normalised unit(k, r);
     const Row dx(k.dx, r), dy(k.dy, r);
     const auto g = [&](Index i) { return k.weight ? dy[i] * get(k.weight, i) : dy[i]; };
-    const float mean_g = Team::sum(n, g) / n, mean_dot = Team::sum(n, [&](Index i) { return g(i) * unit[i]; }) / n;
+    const float mean_g = k.centred ? Team::sum(n, g) / n : 0;
+    const float mean_dot = Team::sum(n, [&](Index i) { return g(i) * unit[i]; }) / n;
     for (const Index i : Team::columns(n)) {
       dx.set(i, (g(i) - mean_g - unit[i] * mean_dot) * unit.inverse + (k.accumulate ? dx[i] : 0));
     }

@@ -40,10 +40,10 @@ __global__ void __launch_bounds__(Team::kMostThreads, 2)
       if (live) at.set(sum, x[p]);
     });
 
-    const float origin = Team::from_leader(x[0][0]);
+    const float origin = k.centred ? Team::from_leader(x[0][0]) : 0;
     float total = 0, squares = 0;
     each_pack<Packs>(n, [&](int p, auto, bool live) { x[p] = x[p] - origin, total += live ? x[p].sum() : 0; });
-    const float mean = Team::all(total, Plus{}) * share;
+    const float mean = k.centred ? Team::all(total, Plus{}) * share : 0;
     each_pack<Packs>(n, [&](int p, auto, bool live) { x[p] = x[p] - mean, squares += live ? (x[p] * x[p]).sum() : 0; });
     const float inverse = rsqrtf(Team::all(squares, Plus{}) * share + epsilon);
 
@@ -66,7 +66,8 @@ __global__ void __launch_bounds__(Team::kMostThreads, 1)
   each_pack<Packs>(n, [&](int p, auto, bool) { dweight[p] = dbias[p] = 0; });
   for (const Index r : Team::rows(k.x.shape[0])) {
     const Row x(k.x, r, T{}), dx(k.dx, r, T{});
-    const float origin = x[0], mean = *k.statistics.at<float>(r, 0), inverse = *k.statistics.at<float>(r, 1);
+    const float origin = k.centred ? x[0] : 0, mean = *k.statistics.at<float>(r, 0),
+                inverse = *k.statistics.at<float>(r, 1);
     Fetched<kPack> inputs[Packs], incoming[Packs];
     each_pack<Packs>(n, [&](int p, auto at, bool live) {
       inputs[p] = at.fetch(x, live), incoming[p] = at.fetch(Row(k.dy, r, T{}), live);
@@ -88,7 +89,8 @@ __global__ void __launch_bounds__(Team::kMostThreads, 1)
       dweight[p] = dweight[p] + dy * unit[p], dbias[p] = dbias[p] + dy;
       total += g[p].sum(), dot += (g[p] * unit[p]).sum();
     });
-    const float mean_g = Team::all(total, Plus{}) * share, mean_dot = Team::all(dot, Plus{}) * share;
+    const float mean_g = k.centred ? Team::all(total, Plus{}) * share : 0;
+    const float mean_dot = Team::all(dot, Plus{}) * share;
 
     each_pack<Packs>(n, [&](int p, auto at, bool live) {
       const Values kept = k.dropped && dropper ? dropper.factors(r, at) : 1;

@@ -41,7 +41,7 @@ __global__ void map_kernel(HEED_PARAMETER Operands<T> k, Index count) {
 
 // These are too long to repeat for each element of a pack.
 HEED_INLINE constexpr bool is_long(Function f) {
-  return f == Function::pow || f == Function::sin || f == Function::cos;
+  return f == Function::pow || f == Function::sin || f == Function::cos || f == Function::softplus;
 }
 
 // Fewer inputs take fewer registers, which leaves room for more threads and so as many loads in flight.

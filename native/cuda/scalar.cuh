@@ -25,6 +25,7 @@ struct Scalar {
   HEED_ARITHMETIC(+) HEED_ARITHMETIC(-) HEED_ARITHMETIC(*) HEED_ARITHMETIC(/)
   HEED_COMPARISON(==) HEED_COMPARISON(!=) HEED_COMPARISON(<) HEED_COMPARISON(<=) HEED_COMPARISON(>)
   HEED_MATH(exp) HEED_MATH(log) HEED_MATH(sqrt) HEED_MATH(sin) HEED_MATH(cos) HEED_MATH(tanh) HEED_MATH(erfc)
+  HEED_MATH(expm1) HEED_MATH(log1p) HEED_MATH(erf) HEED_MATH(floor) HEED_MATH(rint)
   friend HEED_INLINE Scalar pow(Scalar a, Scalar b) { return Scalar(powf(a.value, b.value)); }
   friend HEED_INLINE Scalar select(bool condition, Scalar yes, Scalar no) { return condition ? yes : no; }
   // clang-format on

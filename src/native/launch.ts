@@ -35,6 +35,7 @@ const FAULTS: Record<string, (value: number, limit: number) => string> = {
   offset: (value, limit) => `offset ${value} is out of order, or out of range for ${limit} rows`,
   sentenceLength: (value, limit) => `a sentence of ${value} rows is longer than the stated maximum, ${limit}`,
   memory: () => "out of memory",
+  overflow: () => "a result does not fit int32, which holds -2147483648 to 2147483647: use a floating type",
 };
 
 /** The addon's error, in words if it is about the values or the memory that `who` was given. */

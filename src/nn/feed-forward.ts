@@ -1,6 +1,6 @@
+import { checkActivation } from "../ops/activation.js";
 import { feedForward } from "../ops/feed-forward.js";
 import type { Activation } from "../ops/index.js";
-import { checkActivation } from "../ops/matmul.js";
 import { checkOptions } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { Dropout, Linear } from "./basic.js";

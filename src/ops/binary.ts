@@ -1,10 +1,11 @@
 // Elementwise arithmetic. The engine sums each gradient over the axes along which its operand was broadcast.
 import { type Context, defineOp, type Gradient } from "../autograd/graph.js";
 import { empty, map, mapInto, type Operand } from "../tensor/kernels.js";
-import { broadcastShapes } from "../tensor/layout.js";
+import { broadcastShapes, type Shape } from "../tensor/layout.js";
+import { checkOptions } from "../tensor/options.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { ofTensors, wanted } from "./fused.js";
-import { eq, gt, lt } from "./logic.js";
+import { eq, ge, gt, le, lt } from "./logic.js";
 import { checkOperands, combine, type Domain } from "./operands.js";
 
 type Binary = (a: Tensor | number, b: Tensor | number) => Tensor;
@@ -94,6 +95,37 @@ export const minimum: Binary = binary(
   ["ab", (dy, a, b) => share(dy, gt(a, b), eq(a, b))],
   ["ab", (dy, a, b) => share(dy, lt(a, b), eq(a, b))],
 );
+
+const clampOp = defineOp(
+  "clamp",
+  (context, input: Tensor, low: Operand, high: Operand) => {
+    const operands = [input, low, high];
+    const shape = operands.reduce(
+      (all: Shape, x) => (typeof x === "number" ? all : broadcastShapes("clamp", all, x.dims)),
+      [],
+    );
+    const [wantsX, wantsMin, wantsMax] = wanted(context.needsGrad, operands);
+    const [x, min, max] = operands.map((each) => (typeof each === "number" ? each : context.save(each)));
+    // Where the bounds cross, the upper one wins.
+    const backward = (dy: Tensor): Gradient[] =>
+      ofTensors(operands, [
+        wantsX && where(ge(x, min).logicalAnd(le(x, max)), dy, 0),
+        wantsMin && where(lt(x, min).logicalAnd(lt(min, max)), dy, 0),
+        wantsMax && where(gt(x, max).logicalOr(gt(min, max)), dy, 0),
+      ]);
+    return { value: mapInto(empty(shape, input), "clamp", x, min, max), backward };
+  },
+  { higherOrder: true },
+);
+
+/** x, raised to `min` and then lowered to `max`. Each is a number or a tensor, and one may be left out. */
+export function clamp(x: Tensor, bounds: { min?: Tensor | number; max?: Tensor | number }): Tensor {
+  const { min, max } = checkOptions("clamp", bounds, ["min", "max"]);
+  checkTensor("clamp", x);
+  if (min === undefined && max === undefined) throw new TypeError("clamp: give min, max or both");
+  for (const bound of [min, max]) if (bound !== undefined) checkOperands("clamp", x, bound, "numeric");
+  return clampOp(x, min ?? -Infinity, max ?? Infinity);
+}
 
 /** a where the bool `condition` is true, and b elsewhere. Two plain numbers give float32. */
 export const where: (condition: Tensor, a: Tensor | number, b: Tensor | number) => Tensor = defineOp(

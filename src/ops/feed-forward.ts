@@ -3,8 +3,9 @@ import { defineOp, type Gradient } from "../autograd/graph.js";
 import { empty, gemm, map, matrix, reshape, sumTo, transposed } from "../tensor/kernels.js";
 import { rounded } from "../tensor/rounded.js";
 import type { Tensor } from "../tensor/tensor.js";
+import type { Activation } from "./activation.js";
 import { fused, ofTensors, wanted } from "./fused.js";
-import { type Activation, checkLinear, linear, productGradient } from "./matmul.js";
+import { checkLinear, linear, productGradient } from "./matmul.js";
 
 type Bias = Tensor | undefined;
 

@@ -9,11 +9,12 @@ declare module "../tensor/tensor.js" {
 
 addMethods({ ...functions });
 
+export type { Activation } from "./activation.js";
 export type { AttentionOptions } from "./attention.js";
 export * from "./functions.js";
 export type { CrossEntropyOptions } from "./loss.js";
-export type { Activation } from "./matmul.js";
 export type { PackedAttentionOptions } from "./packed-attention.js";
 export type { Indices } from "./packing.js";
 export type { ReduceOptions } from "./reduce.js";
+export type { RotaryOptions } from "./rotary.js";
 export { concat, stack } from "./shape.js";

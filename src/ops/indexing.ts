@@ -2,7 +2,7 @@
 
 import { type Context, defineOp, type OpResult } from "../autograd/graph.js";
 import { launch } from "../native/launch.js";
-import { arange } from "../tensor/create.js";
+import { arange, asIndices } from "../tensor/create.js";
 import { checkValue, describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { checkAxis, checkShape, type Shape, show, sizeOf } from "../tensor/layout.js";
@@ -46,6 +46,19 @@ export function gather(x: Tensor, axis: number, index: Tensor): Tensor {
       i === along || size === x.shape[i] ? part : part.slice(i, 0, size);
     return gatherOp(index.shape.reduce(cut, x), along, index);
   });
+}
+
+const indexSelectOp = defineOp("indexSelect", (context, x: Tensor, axis: number, index: Tensor) => {
+  const box = [sizeOf(x.dims.slice(0, axis)), index.size, sizeOf(x.dims.slice(axis + 1))];
+  const across = kernels.expand(kernels.reshape(index, [index.size, 1]), box);
+  return pick(context, x, axis, across, x.dims.with(axis, index.size));
+});
+
+/** The slices along `axis` that a list of indices names: for axis 1, y[i, j] = x[i, index[j]]. */
+export function indexSelect(x: Tensor, axis: number, index: Tensor | ArrayLike<number>): Tensor {
+  checkTensor("indexSelect", x);
+  const along = checkAxis("indexSelect", x.dims, axis);
+  return composite(() => indexSelectOp(x, along, asIndices("indexSelect", "the index", index, x.device)));
 }
 
 function idsAcross(weight: Tensor, ids: Tensor): Tensor {

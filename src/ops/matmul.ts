@@ -2,23 +2,13 @@
 
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
-import { describe } from "../tensor/dtype.js";
 import { empty, gemm, map, matrix, reshape, sumTo, transposed } from "../tensor/kernels.js";
 import { broadcastShapes, type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
 import { rounded } from "../tensor/rounded.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
+import { type Activation, activate, checkActivation } from "./activation.js";
 import { composite, fused } from "./fused.js";
-
-/** The functions that can ride in a product's epilogue. */
-export const ACTIVATIONS = ["relu", "gelu", "silu"] as const;
-/** The name of a function that can follow a product. */
-export type Activation = (typeof ACTIVATIONS)[number];
-
-export function checkActivation(op: string, activation: Activation): Activation {
-  if (ACTIVATIONS.includes(activation)) return activation;
-  throw new TypeError(`${op}: unknown activation ${describe(activation)}: expected ${ACTIVATIONS.join(", ")}`);
-}
 
 function productShape(a: Tensor, b: Tensor): Shape {
   const batch = broadcastShapes("matmul: batch axes", a.shape.slice(0, -2), b.shape.slice(0, -2));
@@ -91,7 +81,7 @@ const linearOp = fused(
   (x, weight, bias?, activation?) => {
     const product = x.matmul(weight.transpose());
     const y = bias ? product.add(bias) : product;
-    return activation ? y[activation]() : y;
+    return activation ? activate(y, activation) : y;
   },
 );
 
@@ -123,5 +113,5 @@ export function linear(
   // Only ReLU's slope can be read from its output. The others need their input, so they stay apart while recording.
   if (!activation || activation === "relu" || !mode.recording)
     return linearOp(x, weight, bias ?? undefined, activation);
-  return composite(() => linearOp(x, weight, bias ?? undefined)[activation]());
+  return composite(() => activate(linearOp(x, weight, bias ?? undefined), activation));
 }

@@ -13,51 +13,78 @@ import { fused, ofTensors } from "./fused.js";
 type Vector = Tensor | undefined;
 
 /** Normalises x, or given a residual, dropout(x, p) + residual. */
-const kernel = defineOp(
-  "layerNorm",
-  (context, input: Tensor, weight: Vector, bias: Vector, eps: number, residual?: Tensor, p: number = 0) => {
-    const dtype = commonType(input.dtype, (residual ?? input).dtype);
-    const sum = residual && rows(empty(input.shape, input, dtype));
-    const mask = [p, ...(p > 0 ? nextStream(input.device) : NO_STREAM)];
-    const x = context.save(sum ?? rows(input));
-    const gain = weight && context.save(contiguous(weight));
-    const statistics = context.save(empty([x.shape[0], 2], x, accumulatorOf(dtype)));
-    const value = empty(input.shape, x);
-    const [from, plus] = residual ? [rows(input), rows(residual)] : [x];
-    launch("layerNorm", rows(value), statistics, from, gain, bias && contiguous(bias), eps, sum, plus, ...mask);
+const normaliser = (name: string, centred: boolean) =>
+  defineOp(
+    name,
+    (context, input: Tensor, weight: Vector, bias: Vector, eps: number, residual?: Tensor, p: number = 0) => {
+      const dtype = commonType(input.dtype, (residual ?? input).dtype);
+      const sum = residual && rows(empty(input.shape, input, dtype));
+      const mask = [p, ...(p > 0 ? nextStream(input.device) : NO_STREAM)];
+      const x = context.save(sum ?? rows(input));
+      const gain = weight && context.save(contiguous(weight));
+      const statistics = context.save(empty([x.shape[0], 2], x, accumulatorOf(dtype)));
+      const value = empty(input.shape, x);
+      const [from, plus] = residual ? [rows(input), rows(residual)] : [x];
+      launch(
+        "layerNorm",
+        rows(value),
+        statistics,
+        from,
+        gain,
+        bias && contiguous(bias),
+        eps,
+        sum,
+        plus,
+        ...mask,
+        centred,
+      );
 
-    const backward = (dy: Tensor): Gradient[] => {
-      const [dweight, dbias, dropped] = [weight, bias, p > 0 && value].map((y) => (y ? empty(y.shape, y) : undefined));
-      let dx: Tensor | undefined;
-      // One kernel gives every gradient, whichever is asked for first.
-      const run = (earlier: Tensor | null): Tensor => {
-        if (dx) return dx;
-        dx = earlier ?? empty(input.shape, x);
-        const outputs = [rows(dx), dweight, dbias];
-        launch(
-          "layerNormBackward",
-          ...outputs,
-          rows(dy),
-          x,
-          statistics,
-          gain,
-          dx === earlier,
-          dropped && rows(dropped),
-          ...mask,
+      const backward = (dy: Tensor): Gradient[] => {
+        const [dweight, dbias, dropped] = [weight, bias, p > 0 && value].map((y) =>
+          y ? empty(y.shape, y) : undefined,
         );
-        return dx;
-      };
-      if (residual)
-        return ofTensors([input, weight, bias, residual], [dropped ?? run(null), dweight, dbias, run(null)]);
-      const later =
-        (gradient: Vector): Gradient =>
-        (earlier) => {
-          run(null);
-          return earlier ? mapInto(earlier, "add", earlier, gradient) : (gradient as Tensor);
+        let dx: Tensor | undefined;
+        // One kernel gives every gradient, whichever is asked for first.
+        const run = (earlier: Tensor | null): Tensor => {
+          if (dx) return dx;
+          dx = earlier ?? empty(input.shape, x);
+          const outputs = [rows(dx), dweight, dbias];
+          launch(
+            "layerNormBackward",
+            ...outputs,
+            rows(dy),
+            x,
+            statistics,
+            gain,
+            dx === earlier,
+            dropped && rows(dropped),
+            ...mask,
+            centred,
+          );
+          return dx;
         };
-      return ofTensors([input, weight, bias], [run, later(dweight), later(dbias)]);
-    };
-    return { value, backward };
+        if (residual)
+          return ofTensors([input, weight, bias, residual], [dropped ?? run(null), dweight, dbias, run(null)]);
+        const later =
+          (gradient: Vector): Gradient =>
+          (earlier) => {
+            run(null);
+            return earlier ? mapInto(earlier, "add", earlier, gradient) : (gradient as Tensor);
+          };
+        return ofTensors([input, weight, bias], [run, later(dweight), later(dbias)]);
+      };
+      return { value, backward };
+    },
+  );
+
+const kernel = normaliser("layerNorm", true);
+
+const rmsNormOp = fused<[x: Tensor, weight: Vector, bias: undefined, eps: number]>(
+  normaliser("rmsNorm", false),
+  (x, weight, _, eps) => {
+    const wide = x.to(accumulatorOf(x.dtype));
+    const unit = wide.div(wide.mul(wide).mean(-1, { keepDims: true }).add(eps).sqrt()).to(x.dtype);
+    return weight ? unit.mul(weight) : unit;
   },
 );
 
@@ -100,4 +127,11 @@ export function layerNorm(
   const { eps = 1e-5 } = checkOptions("layerNorm", options, ["eps"]);
   check("layerNorm", x, weight ?? undefined, bias ?? undefined, eps);
   return layerNormOp(x, weight ?? undefined, bias ?? undefined, eps);
+}
+
+/** x / √(mean(x²) + eps) · weight, over the last axis (Zhang and Sennrich, 2019). By default eps is the type's epsilon. */
+export function rmsNorm(x: Tensor, weight?: Tensor | null, options: { eps?: number } = {}): Tensor {
+  const { eps = x?.dtype === "float64" ? 2 ** -52 : 2 ** -23 } = checkOptions("rmsNorm", options, ["eps"]);
+  check("rmsNorm", x, weight ?? undefined, undefined, eps);
+  return rmsNormOp(x, weight ?? undefined, undefined, eps);
 }

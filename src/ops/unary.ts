@@ -1,6 +1,8 @@
 // Elementwise functions of one tensor. Their scalar forms are in native/core/functions.h.
 import { defineOp } from "../autograd/graph.js";
+import { describe } from "../tensor/dtype.js";
 import { map } from "../tensor/kernels.js";
+import { checkOptions } from "../tensor/options.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 
 type Unary = (x: Tensor) => Tensor;
@@ -40,7 +42,19 @@ export const tanh: Unary = unary("tanh", "y", (dy, y) => map("tanhBackward", dy,
 export const sigmoid: Unary = unary("sigmoid", "y", (dy, y) => map("sigmoidBackward", dy, y));
 /** max(0, x). */
 export const relu: Unary = unary("relu", "y", (dy, y) => map("reluBackward", dy, y), true);
-/** x · Φ(x), with the exact normal distribution function and not its tanh approximation. */
-export const gelu: Unary = unary("gelu", "x", (dy, x) => map("geluBackward", dy, x));
 /** x · sigmoid(x). */
 export const silu: Unary = unary("silu", "x", (dy, x) => map("siluBackward", dy, x));
+
+const GELUS = new Map([
+  ["none", unary("gelu", "x", (dy, x) => map("geluBackward", dy, x))],
+  ["tanh", unary("geluTanh", "x", (dy, x) => map("geluTanhBackward", dy, x))],
+]);
+
+/** x · Φ(x), where Φ is the normal distribution function: exact, or GPT-2's approximation of it by tanh. */
+export function gelu(x: Tensor, options: { approximate?: "none" | "tanh" } = {}): Tensor {
+  const { approximate = "none" } = checkOptions("gelu", options, ["approximate"]);
+  const op = GELUS.get(approximate);
+  if (!op) throw new TypeError(`gelu: approximate must be "none" or "tanh", got ${describe(approximate)}`);
+  checkFloating("gelu", x);
+  return op(x);
+}

@@ -120,7 +120,7 @@ export function matrix(x: Tensor): Tensor {
 }
 
 /** x with a last axis of stride 1, which the row-wise kernels need. */
-function denseRows(x: Tensor): Tensor {
+export function denseRows(x: Tensor): Tensor {
   return x.strides.at(-1) === 1 || x.dims.at(-1) === 1 ? x : contiguous(x);
 }
 

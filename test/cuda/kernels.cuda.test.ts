@@ -119,6 +119,8 @@ testReaching("Adam updates tensors of any size, type and alignment, and more tha
   }
 });
 
+testReaching("rotary positions", ["rotary"], () => same((on) => randn([5, 3, 10], on).rotary([4, 0, 1, 9, 2])));
+
 const GATHERS = ["int", "short", "char"].map((type) => `gather<unsigned ${type}>`);
 testReaching("integers, random numbers and single elements", ["map<int>", "reduce<int>", "random", ...GATHERS], () =>
   same((on) => {

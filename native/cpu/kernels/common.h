@@ -10,6 +10,8 @@ namespace heed::cpu::HEED_ISA {
 
 void run(const Map&);
 void run(const Reduce&);
+void run(const Scan&);
+void run(const Rotary&);
 void run(const Gemm&);
 void run(const Softmax&);
 void run(const SoftmaxBackward&);
@@ -48,7 +50,24 @@ HEED_INLINE void with_real_type(const View& view, F&& f) {
   view.dtype == DType::Float64 ? f(double{}) : f(float{});
 }
 
-// The same, for kernels that take int32 too.
+// Calls f with a float, a double or a BFloat16, for a kernel that loads and stores the last itself.
+template <class F>
+HEED_INLINE void with_stored_type(const View& view, F&& f) {
+  view.dtype == DType::BFloat16 ? f(BFloat16{}) : with_real_type(view, f);
+}
+
+// The type in which values stored as S are computed.
+template <class S>
+using Wide = std::conditional_t<std::is_same_v<S, BFloat16>, float, S>;
+
+// Returns a whole number as an int32, or throws if it is not one.
+template <class T>
+HEED_INLINE int32_t checked_int32(T whole) {
+  if (!(whole >= INT32_MIN && whole <= INT32_MAX)) throw Fault{Fault::Kind::Overflow, 0, 0};
+  return int32_t(whole);
+}
+
+// As with_real_type, for kernels that take int32 too.
 template <class F>
 HEED_INLINE void with_number_type(const View& view, F&& f) {
   view.dtype == DType::Int32 ? f(int32_t{}) : with_real_type(view, f);

@@ -36,6 +36,8 @@ void widen(K& kernel, int outputs, Views&... views) {
 
 struct Launcher {
   void operator()(const Map& k) { run(k); }
+  void operator()(const Scan& k) { run(k); }
+  void operator()(Rotary k) { widen(k, 0, k.frequencies); }
   void operator()(const Gather& k) { run(k); }
   void operator()(const Collective& k) { collective::run(k); }
   void operator()(Reduce k) { widen(k, 1, k.y, k.x); }

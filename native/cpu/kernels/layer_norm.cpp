@@ -11,8 +11,9 @@ template <class T>
 void forward(const LayerNorm& k, Index r) {
   const Index n = k.x.shape[1];
   if (k.sum) dropout_row(k.sum.at<T>(r), k.x.at<T>(r), k.residual.at<T>(r), k.mask, r, 0, n);
-  const T *x = (k.sum ? k.sum : k.x).at<T>(r), *weight = k.weight.at<T>(), *bias = k.bias.at<T>(), origin = x[0];
-  const T mean = sum_row<T>(n, [=](auto at) { return at(x) - origin; }) / n;
+  const T *x = (k.sum ? k.sum : k.x).at<T>(r), *weight = k.weight.at<T>(), *bias = k.bias.at<T>(),
+          origin = k.centred ? x[0] : 0;
+  const T mean = k.centred ? sum_row<T>(n, [=](auto at) { return at(x) - origin; }) / n : 0;
   const auto centred = [=](auto at) { return at(x) - origin - mean; };
   const T variance = sum_row<T>(n, [=](auto at) { return centred(at) * centred(at); }) / n;
   const T inverse = T(1 / ::sqrt(variance + k.epsilon));
@@ -29,7 +30,7 @@ void forward(const LayerNorm& k, Index r) {
 template <class T>
 void backward(const LayerNormBackward& k, Index r, T* dweight, T* dbias) {
   const Index n = k.x.shape[1];
-  const T *x = k.x.at<T>(r), *dy = k.dy.at<T>(r), *weight = k.weight.at<T>(), origin = x[0];
+  const T *x = k.x.at<T>(r), *dy = k.dy.at<T>(r), *weight = k.weight.at<T>(), origin = k.centred ? x[0] : 0;
   const T mean = *k.statistics.at<T>(r, 0), inverse = *k.statistics.at<T>(r, 1);
   const auto normalised = [=](auto at) { return at.pad((at(x) - origin - mean) * inverse, 0); };
   const auto g = [=](auto at) { return weight ? at(dy) * at(weight) : at(dy); };
@@ -41,7 +42,7 @@ void backward(const LayerNormBackward& k, Index r, T* dweight, T* dbias) {
     at.set(dweight, at(dweight) + incoming * unit);
     at.set(dbias, at(dbias) + incoming);
   });
-  const T mean_g = sum_of(sum) / n, mean_dot = sum_of(dot) / n;
+  const T mean_g = k.centred ? sum_of(sum) / n : 0, mean_dot = sum_of(dot) / n;
   T* const dx = k.dx.at<T>(r);
   along<T>(n, [=, accumulate = k.accumulate](auto at) {
     const Vec<T> slope = (g(at) - mean_g - normalised(at) * mean_dot) * inverse;

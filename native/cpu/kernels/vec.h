@@ -300,10 +300,12 @@ constexpr bool kPairs = false;
 template <bool Paired, class T>
 HEED_INLINE void add_product(Vec<T>& sum, Vec<T> a, Vec<T> b) {
   if constexpr (Paired) {
+#if defined(__AVX512F__)  // Clang checks the constraints even where this is never instantiated
     // Not the intrinsic, which would let the compiler use AVX512-BF16 anywhere in the file.
     typename Vec<T>::Raw raw = sum.raw;
     asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
     sum.raw = raw;
+#endif
   } else {
     sum += a * b;
   }

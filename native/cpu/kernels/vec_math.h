@@ -14,6 +14,58 @@ constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
 template <class T>
 constexpr int kExponentBias = std::numeric_limits<T>::max_exponent - 1;
 
+// Whether any lane of a comparison is true.
+template <class Mask>
+HEED_INLINE bool any(Mask mask) {
+  using Lanes = Vec<int32_t>;
+  return fold(Lanes(Lanes::Raw(mask)), [](Lanes a, Lanes b) -> Lanes { return a.raw | b.raw; }) != 0;
+}
+
+template <class T>
+HEED_INLINE typename Vec<T>::Mask bits_of(Vec<T> x) {
+  return typename Vec<T>::Mask(x.raw);
+}
+
+// x, negated in the lanes where the top bit of `signs` is set.
+template <class T>
+HEED_INLINE Vec<T> negated(Vec<T> x, typename Vec<T>::Mask signs) {
+  return typename Vec<T>::Raw(bits_of(x) ^ (signs & std::numeric_limits<Bits<T>>::min()));
+}
+
+template <class T>
+HEED_INLINE Vec<T> abs(Vec<T> x) {
+  return negated(x, bits_of(x));
+}
+
+// To the nearest whole number, and a half to the even one.
+template <class T>
+HEED_INLINE Vec<T> rint(Vec<T> x) {
+  constexpr T kWhole = T(Bits<T>(1) << kMantissaBits<T>);  // from here on there are no fractions
+  return select(abs(x) < kWhole, negated(abs(x) + kWhole - kWhole, bits_of(x)), x);
+}
+
+template <class T>
+HEED_INLINE Vec<T> floor(Vec<T> x) {
+  const Vec<T> nearest = rint(x);
+  return select(nearest > x, nearest - T(1), nearest);
+}
+
+// f(x…) for vectors of either type, computed in vectors of double.
+template <class T, class F, class... More>
+HEED_INLINE Vec<T> in_double(F f, Vec<T> x, More... more) {
+  if constexpr (kSingle<T>) {
+    typedef double Doubles __attribute__((vector_size(2 * kVectorBytes)));
+    struct Halves {
+      Vec<double> low, high;
+    };
+    const auto split = [](Vec<T> v) { return bit_cast<Halves>(__builtin_convertvector(v.raw, Doubles)); };
+    const Halves y{f(split(x).low, split(more).low...), f(split(x).high, split(more).high...)};
+    return __builtin_convertvector(bit_cast<Doubles>(y), typename Vec<T>::Raw);
+  } else {
+    return f(x, more...);
+  }
+}
+
 // c₀ + c₁x + c₂x² + …
 template <class T, class... Rest>
 HEED_INLINE Vec<T> polynomial(Vec<T> x, double c, Rest... rest) {
@@ -61,10 +113,21 @@ HEED_INLINE Vec<T> exp(Vec<T> x) {
   return (half.excess * (half.excess + T(2)) + T(1)) * half.power * half.power;
 }
 
+// eˣ − 1, without cancellation near 0, for x up to 40.
+template <class T>
+HEED_INLINE Vec<T> exp_less_one(Vec<T> x) {
+  const Exponential<T> e(min(Vec<T>(T(40)), max(Vec<T>(T(-40)), x)));
+  return e.power * e.excess + (e.power - T(1));
+}
+
+template <class T>
+HEED_INLINE Vec<T> expm1(Vec<T> x) {
+  return any(x > T(40)) ? select(x > T(40), exp(x), exp_less_one(x)) : exp_less_one(x);
+}
+
 template <class T>
 HEED_INLINE Vec<T> tanh(Vec<T> x) {
-  const Exponential<T> e(min(Vec<T>(T(40)), max(Vec<T>(T(-40)), x + x)));
-  const Vec<T> less_one = e.power * e.excess + (e.power - T(1));  // e²ˣ − 1, without cancellation near 0
+  const Vec<T> less_one = exp_less_one(x + x);
   return less_one / (less_one + T(2));
 }
 
@@ -85,23 +148,62 @@ HEED_INLINE Vec<T> log(Vec<T> x) {
   return select((x > T(0)) & (x < kInfinity<T>), s * series + n * T(M_LN2), special);
 }
 
-// Lane by lane through the C library, in double precision: for what no Transformer spends its time on.
+template <class T>
+HEED_INLINE Vec<T> log1p(Vec<T> x) {
+  const Vec<T> sum = x + T(1), lost = (x - (sum - T(1))) / sum;  // by rounding the sum, to first order
+  return log(sum) + select(lost == lost, lost, T(0));
+}
+
+// Lane by lane through the C library, in double precision: for rare arguments, and for the last digits of float64.
 template <class T, class F, class... More>
 HEED_INLINE Vec<T> by_lane(F f, Vec<T> x, More... more) {
   for (int lane = 0; lane < kLanes<T>; ++lane) x.raw[lane] = T(f(double(x.raw[lane]), double(more.raw[lane])...));
   return x;
 }
+
+// sin(r + quarters · π/2), for |r| ≤ 1 and a whole number of quarter turns below 2²².
+template <class T>
+HEED_INLINE Vec<T> turned_sine(Vec<T> r, Vec<T> quarters) {
+  const auto turns = bits_of(quarters + T(Bits<T>(3) << (kMantissaBits<T> - 1)));  // in the lowest bits
+  const auto odd = (turns & 1) != 0;
+  const Vec<T> z = r * r;
+  Vec<T> sine = T(1), cosine = T(1);  // Taylor's series, from the inside out
+  for (int n = kSingle<T> ? 10 : 18; n > 0; n -= 2) {
+    sine = T(1) - sine * (z * T(1. / (n * (n + 1))));
+    cosine = T(1) - cosine * (z * T(1. / (n * (n - 1))));
+  }
+  return negated(select(odd, cosine, sine * r), turns << (8 * sizeof(T) - 2));
+}
+
+// sin(x + Quarters · π/2).
+template <int Quarters, class T>
+HEED_INLINE Vec<T> sine(Vec<T> x) {
+  if (any(abs(x) > T(0x1p20))) return by_lane([](double a) { return Quarters ? ::cos(a) : ::sin(a); }, x);
+  const Vec<T> n = rint(x * T(M_2_PI)) + T(0);  // not −0, which would turn the sine of −0 into 0
+  // π/2 in three parts, the first two so short that their products with n are exact.
+  const auto remainder = [](Vec<double> a, Vec<double> k) HEED_INLINE_LAMBDA {
+    return a - k * 0x1.921fb544p0 - k * 0x1.0b4611a6p-34 - k * 0x1.3198a2e037073p-69;
+  };
+  return turned_sine(in_double(remainder, x, n), n + T(Quarters));
+}
 template <class T>
 HEED_INLINE Vec<T> sin(Vec<T> x) {
-  return by_lane([](double a) { return ::sin(a); }, x);
+  return sine<0>(x);
 }
 template <class T>
 HEED_INLINE Vec<T> cos(Vec<T> x) {
-  return by_lane([](double a) { return ::cos(a); }, x);
+  return sine<1>(x);
 }
+
 template <class T>
 HEED_INLINE Vec<T> pow(Vec<T> x, Vec<T> y) {
-  return by_lane([](double a, double b) { return ::pow(a, b); }, x, y);
+  if (!kSingle<T> || any(~(abs(x) < kInfinity<T>) | ~(abs(y) < kInfinity<T>))) {
+    return by_lane([](double a, double b) { return ::pow(a, b); }, x, y);
+  }
+  const auto power = [](Vec<double> a, Vec<double> b) HEED_INLINE_LAMBDA { return exp(log(a) * b); };
+  const Vec<T> size = select(y == T(0), T(1), in_double(power, abs(x), y)), half = y * T(0.5);
+  const auto whole = rint(y) == y;
+  return select((x < T(0)) & ~whole, T(NAN), negated(size, bits_of(x) & whole & (rint(half) != half)));
 }
 
 template <class T>
@@ -123,6 +225,18 @@ HEED_INLINE Vec<T> erfc(Vec<T> x) {
     return select(x < T(0), T(2) - tail, tail);
   } else {
     return by_lane([](double a) { return ::erfc(a); }, x);
+  }
+}
+
+template <class T>
+HEED_INLINE Vec<T> erf(Vec<T> x) {
+  if constexpr (kSingle<T>) {
+    // Near 0, where 1 − erfc x would cancel, Taylor's series.
+    const Vec<T> series =
+        polynomial(x * x, 1., -1. / 3, 1. / 10, -1. / 42, 1. / 216, -1. / 1320, 1. / 9360, -1. / 75600);
+    return select(abs(x) < T(0.75), x * T(M_2_SQRTPI) * series, negated(T(1) - erfc(abs(x)), bits_of(x)));
+  } else {
+    return by_lane([](double a) { return ::erf(a); }, x);
   }
 }
 

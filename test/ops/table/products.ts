@@ -69,7 +69,7 @@ export const products = [
 
   row("linear", (t) => [t.real([2, 3, 4]), t.real([5, 4]), t.real([5])], linear),
   row("linear, of a vector with no bias", (t) => [t.real([4]), t.real([5, 4])], linear),
-  ...["relu", "gelu", "silu"].flatMap((activation) => [
+  ...["relu", "gelu", "geluTanh", "silu"].flatMap((activation) => [
     row(`linear with ${activation}`, (t) => [...layer(t, 3, 4, 5), { activation }], linear),
     large(`linear with ${activation}, in blocks`, (t) => [...layer(t, 53, 270, 41), { activation }], linear),
   ]),

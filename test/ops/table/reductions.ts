@@ -21,6 +21,9 @@ export const reductions = [
     large(`${op}, of long rows`, (t) => [t.real([3, 2051], -8, 8)], ops[op]),
   ]),
 
+  row("rmsNorm", (t) => [t.real([2, 2, 9]), t.real([9])], ops.rmsNorm),
+  row("rmsNorm, plain", (t) => [t.real([19]), null, { eps: 0.1 }], ops.rmsNorm),
+  large("rmsNorm, shared between threads", (t) => [t.real([131, 136]), t.real([136])], ops.rmsNorm),
   row("layerNorm", (t) => [t.real([2, 2, 9]), t.real([9]), t.real([9])], ops.layerNorm),
   row("layerNorm, plain", (t) => [t.real([19]), null, null, { eps: 0.1 }], ops.layerNorm),
   row("layerNorm, with a weight alone", (t) => [t.real([2, 5]), t.real([5])], ops.layerNorm),

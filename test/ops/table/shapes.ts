@@ -42,6 +42,31 @@ export const shapes = [
   ),
   row("gather", (t) => [t.real([2, 3, 4]), 1, t.ids([2, 5, 4], 3)], heed.gather),
   row("gather, from part of the other axes", (t) => [t.real([3, 4]), -1, t.ids([2, 6], 4)], heed.gather),
+  ...[0, 1, -1].map((axis) =>
+    row(`indexSelect along ${axis}`, (t) => [t.real([3, 3, 4]), axis, t.ids([5], 3)], heed.indexSelect),
+  ),
+  ...[false, true].flatMap((interleaved) => [
+    row(
+      `rotary, interleaved ${interleaved}`,
+      (t) => [t.real([2, 3, 2, 4]), t.ids([3], 50), { interleaved }],
+      heed.rotary,
+    ),
+    row(
+      `rotary, of part of a head, interleaved ${interleaved}`,
+      (t) => [t.real([3, 2, 7]), t.ids([3], 9), t.constant([2])],
+      (x, positions, frequencies) => x.rotary(positions, { frequencies, interleaved }),
+    ),
+    large(
+      `rotary, of wide heads, interleaved ${interleaved}`,
+      (t) => [t.real([2, 31, 3, 70]), t.ids([2, 31], 40), { base: 500, interleaved }],
+      heed.rotary,
+    ),
+  ]),
+  row(
+    "rotary, with learned frequencies",
+    (t) => [t.real([3, 2, 4]), t.real([2])],
+    (x, frequencies) => x.rotary([2, 0, 1], { frequencies }),
+  ),
   row("embedding", (t) => [t.real([5, 3]), t.ids([2, 4], 5)], heed.embedding),
   row("embedding, of matrices", (t) => [t.real([3, 2, 2]), t.ids([5], 3)], heed.embedding),
   row(
