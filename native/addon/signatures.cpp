@@ -47,8 +47,11 @@ Kernel rotary(Reader& r) {
 }
 
 Kernel gemm(Reader& r) {
-  return Gemm{r.view("*mN"),        r.view("*mk"), r.view("*kn"),    r.optional("N"),
-              r.choice<Function>(), r.flag(),      r.optional("*mN")};
+  const Gemm k{r.view("*mN"),        r.view("*mk"), r.view("*kn"),     r.optional("N"),
+               r.choice<Function>(), r.flag(),      r.optional("*mN"), r.optional("M")};
+  require(!k.sums || (k.a.rank == 2 && (k.a.strides[0] == 1 || k.a.shape[0] == 1 || k.a.count() == 0)),
+          "those rows cannot be summed");
+  return k;
 }
 
 Kernel softmax(Reader& r) { return Softmax{r.view("rN"), r.view("rN"), r.flag()}; }

@@ -15,6 +15,11 @@ DType working_type(const Map& k) {
   return kDomains[int(k.function)] == Domain::Any ? DType::Int32 : DType::Float32;
 }
 
+Reduce sums_of(const Gemm& k) {
+  const View terms{k.a.data, k.a.dtype, 3, {1, k.a.shape[1], k.a.shape[0]}, {0, k.a.strides[1], 1}};
+  return {Reduce::Kind::Sum, with_unit_axis(k.sums, 0), terms};
+}
+
 Map copy_of(View to, View from) {
   for (int axis = 0; axis < to.rank; ++axis) {
     if (to.strides[axis] == 0) to.shape[axis] = from.shape[axis] = least(1, to.shape[axis]);

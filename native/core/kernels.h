@@ -43,12 +43,16 @@ struct Scan {
 // c[…, m, N] = activation(a[…, m, k] · b[…, k, n] + bias[N]), with the old c added in if `accumulate` and never
 // read otherwise. Transposition and broadcasting are in the strides. A function of two arguments, such as an
 // activation's gradient, takes operand[…, m, N] as its second.
+// With no batch, sums[M] may ask for the sum of each row of a[M, k] too: a bias's gradient, beside its weight's.
 struct Gemm {
   View c, a, b, bias;
   Function activation;
   bool accumulate;
-  View operand = {};
+  View operand = {}, sums = {};
 };
+
+// A Gemm's sums alone.
+Reduce sums_of(const Gemm& k);
 
 // y[r, N] = softmax(x[r, N]), or its logarithm.
 struct Softmax {

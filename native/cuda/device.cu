@@ -1,4 +1,5 @@
 // One GPU: a stream that everything is queued on, a caching allocator, and pinned memory for transfers.
+#include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 
@@ -36,6 +37,12 @@ class Staging {
   size_t used_ = 0;
 };
 
+// Leaves every product and all attention to the general kernels, to tell a fault in them from one in the others.
+bool general_only() {
+  const char* const value = std::getenv("HEED_CUDA_GENERAL");
+  return value && std::strcmp(value, "1") == 0;
+}
+
 class Cuda final : public Device {
  public:
   Cuda(int ordinal, bool caching, const cudaDeviceProp& card)
@@ -44,10 +51,13 @@ class Cuda final : public Device {
         gpu_{stream_.get(),
              card.multiProcessorCount,
              int(card.sharedMemPerBlockOptin),
-             card.major == 9 && card.minor == 0,
+             card.major == 9 && card.minor == 0 && !general_only(),
+             !general_only(),
              static_cast<FaultRecord*>(faults_.get()),
+             static_cast<SharedWork*>(shared_work_.get()),
              memory_} {
     clear_faults();
+    check(cudaMemsetAsync(gpu_.shared_work, 0, sizeof(SharedWork), gpu_.stream));
   }
 
   ~Cuda() override {
@@ -125,6 +135,7 @@ class Cuda final : public Device {
   const bool caching_;
   Owned<cudaStream_t> stream_ = make_stream();
   Owned<void*> faults_ = own([](void** p) { return cudaMalloc(p, sizeof(FaultRecord)); }, cudaFree);
+  Owned<void*> shared_work_ = own([](void** p) { return cudaMalloc(p, sizeof(SharedWork)); }, cudaFree);
   Owned<void*> seen_ = own([](void** p) { return cudaMallocHost(p, sizeof(FaultRecord)); }, cudaFreeHost);
   Staging staging_;
   MemoryPool memory_{[this](size_t bytes) { return reserve(bytes); }, [this](Block block) { give_back(block); },

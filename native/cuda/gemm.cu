@@ -5,6 +5,8 @@
 // linear layer needs no transposes. Bound by the tensor cores, or in float32 by reading shared memory.
 //
 // The sums leave through shared memory too, which turns the tensor cores' scattered pairs into whole rows.
+#include <optional>
+
 #include "cuda/gemm.cuh"
 #include "cuda/pack.cuh"
 
@@ -121,17 +123,52 @@ void gemm(const Gpu& gpu, const Gemm& k) {
   if (!plan.rectified) activate(gpu, k);
 }
 
+// An operand as the kernels read it fastest: of the given type, in rows that start at multiples of 16 bytes. One that
+// is not would be read an element at a time by each tile that needs it, so it is copied once into padded rows.
+class Aligned : public View {
+ public:
+  Aligned(const Gpu& gpu, View given, DType type) : View(given) {
+    constexpr Index kTooSmallToCopy = 4096;  // a stage's worth, which takes less time than a launch
+    const int last = rank - 1;
+    const auto turn = [&, turned = strides[last - 1] == 1 && (strides[last] != 1 || shape[last - 1] > 1)](View& view) {
+      if (turned)
+        std::swap(view.shape[last], view.shape[last - 1]), std::swap(view.strides[last], view.strides[last - 1]);
+    };
+    turn(given);
+    Index offsets = reinterpret_cast<uintptr_t>(data);
+    for (int axis = 0; axis < last; ++axis) offsets |= given.strides[axis] * size_of(dtype);
+    const bool aligned = given.strides[last] == 1 && offsets % 16 == 0;
+    if (dtype == type && (aligned || count() <= kTooSmallToCopy)) return;
+
+    View padded = given;
+    padded.strides[last] = padded.strides[last - 1] = 1;  // only a batch's axes stay broadcast
+    padded.shape[last] = round_up(given.shape[last], given.shape[last] < 64 ? kPack : 64);
+    const Index elements = make_dense(padded);
+    padded.data = memory_.emplace(gpu, type, std::initializer_list<Index>{elements}).data;
+    padded.dtype = type, padded.shape[last] = given.shape[last];
+    run(gpu, copy_of(padded, given));
+    turn(padded);
+    static_cast<View&>(*this) = padded;
+  }
+
+ private:
+  std::optional<Temporary> memory_;
+};
+
 }  // namespace
 
 void run(const Gpu& gpu, const Gemm& given) {
-  if (given.c.count() == 0) return;
+  if (given.c.count() == 0) return sum_rows(gpu, given);
   const DType type = given.a.dtype == given.b.dtype ? given.a.dtype : DType::Float32;
-  const Converted a(gpu, given.a, type), b(gpu, given.b, type);
-  const Gemm k{given.c, a, b, given.bias, given.activation, given.accumulate, given.operand};
+  const Aligned a(gpu, given.a, type), b(gpu, given.b, type);
+  Gemm k = given;
+  k.a = a, k.b = b;
   const bool single = k.c.count(k.c.rank - 2) == 1;
-  if (single && try_few_rows_gemm(gpu, k)) return;
-  if (type == DType::Float32) return gemm<float>(gpu, k);
-  if (!single || !gpu.hopper || !try_hopper_gemm(gpu, k)) gemm<BFloat16>(gpu, k);
+  if (!single || !try_few_rows_gemm(gpu, k)) {
+    if (single && type == DType::BFloat16 && gpu.hopper && try_hopper_gemm(gpu, k)) return;
+    type == DType::Float32 ? gemm<float>(gpu, k) : gemm<BFloat16>(gpu, k);
+  }
+  sum_rows(gpu, k);
 }
 
 }  // namespace heed::cuda

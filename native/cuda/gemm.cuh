@@ -22,8 +22,13 @@ inline void activate(const Gpu& gpu, const Gemm& k) {
   if (k.activation != Function::copy) run(gpu, Map{k.activation, k.c, {k.c, k.operand, {}}, {}});
 }
 
-// Each does all of a product of two matrices, or returns false if it is of a kind, size or alignment for another
-// kernel.
+// A product's sums, for the kernels that do not take them as they go.
+inline void sum_rows(const Gpu& gpu, const Gemm& k) {
+  if (k.sums) run(gpu, sums_of(k));
+}
+
+// Each does a product of two matrices, or returns false if it is of a kind, size or alignment for another kernel.
+// Hopper's gives the sums too.
 bool try_few_rows_gemm(const Gpu& gpu, const Gemm& k);
 bool try_hopper_gemm(const Gpu& gpu, const Gemm& k);
 

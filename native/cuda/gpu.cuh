@@ -26,12 +26,19 @@ struct FaultRecord {
   }
 };
 
+// Counters with which the blocks of one launch share out pieces of work. Every launch leaves them at zero.
+struct SharedWork {
+  unsigned taken, done;
+};
+
 struct Gpu {
   cudaStream_t stream;
   int processors;
-  int most_shared_bytes;  // for one block
-  bool hopper;
-  FaultRecord* faults;  // in device memory
+  int most_shared_bytes;    // for one block
+  bool hopper;              // whether its own kernels are used
+  bool short_attention;     // the same
+  FaultRecord* faults;      // in device memory
+  SharedWork* shared_work;  // the same
   MemoryPool& memory;
 
   // Every kernel loops over its work with `each_block` or `each_thread`, so a grid never needs to be larger than this.

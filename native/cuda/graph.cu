@@ -11,7 +11,8 @@ class Graph final : public Program {
     check(cudaSetDevice(ordinal));
     // A stream of its own, so that the GPU's stream can still be waited for if memory has to be found meanwhile.
     const Owned<cudaStream_t> capturing = make_stream();
-    const Gpu recorder{capturing.get(), gpu.processors, gpu.most_shared_bytes, gpu.hopper, gpu.faults, memory_->pool};
+    const Gpu recorder{capturing.get(),     gpu.processors, gpu.most_shared_bytes, gpu.hopper,
+                       gpu.short_attention, gpu.faults,     gpu.shared_work,       memory_->pool};
     // Only the relaxed mode allows cudaMalloc during a capture.
     check(cudaStreamBeginCapture(capturing.get(), cudaStreamCaptureModeRelaxed));
     const auto end = [&](cudaGraph_t* g) { return cudaStreamEndCapture(capturing.get(), g); };

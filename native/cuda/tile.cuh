@@ -9,6 +9,21 @@ namespace heed::cuda {
 // Which index of an operand runs along the rows of its tile: the one that is summed over, or the other.
 enum class Major { K, MN };
 
+// Which operand of mma a fragment is. A right one serves two instructions, each of 8 columns.
+enum class Side { Left, Right };
+
+// Where a lane points ldmatrix within a 16 × 16 fragment. mma wants each operand in neighbouring registers, so a left
+// one's quarters are loaded along m first, and a right one's along k first. Any other order costs moves at each use.
+template <Major major, Side side>
+struct Quarters {
+  static constexpr bool kDownFirst = (major == Major::K) == (side == Side::Left);
+
+  static HEED_DEVICE uint32_t row() {
+    return kDownFirst ? threadIdx.x % 16 : threadIdx.x % 32 / 16 * 8 + threadIdx.x % 8;
+  }
+  static HEED_DEVICE uint32_t column() { return threadIdx.x / (kDownFirst ? 16 : 8) % 2 * 8; }
+};
+
 // What is left of a matrix in global memory from some element on.
 template <class T>
 struct Matrix {
@@ -76,15 +91,12 @@ struct Tile {
     }
   }
 
-  // The 16 × 16 bfloat16 from (mn, k) on, as the left operand of mma.
-  template <Major major>
+  // The 16 × 16 bfloat16 from (mn, k) on, as an operand of mma.
+  template <Major major, Side side = Side::Left>
   HEED_DEVICE void fragment(uint32_t (&f)[4], int mn, int k) const {
-    const int lane = threadIdx.x % 32;
-    if constexpr (major == Major::K) {
-      ldmatrix<false>(f, shared_address(at(mn + lane % 16, k + lane / 16 * 8)));
-    } else {
-      ldmatrix<true>(f, shared_address(at(k + lane / 16 * 8 + lane % 8, mn + lane / 8 % 2 * 8)));
-    }
+    using Own = Quarters<major, side>;
+    const int row = major == Major::K ? mn : k, column = major == Major::K ? k : mn;
+    ldmatrix<major == Major::MN>(f, shared_address(at(row + Own::row(), column + Own::column())));
   }
 
   template <Major major>
@@ -128,11 +140,11 @@ struct Sums {
     for (int j = 0; j < Columns / 8; j += 2) {
       if (8 * j >= columns) break;
       uint32_t right[4];
-      b.template fragment<MajorB>(right, n + 8 * j, k);
+      b.template fragment<MajorB, Side::Right>(right, n + 8 * j, k);
 #pragma unroll
       for (int i = 0; i < Rows / 16; ++i) {
-        mma(values[i][j], left[i], right[0], right[2]);
-        mma(values[i][j + 1], left[i], right[1], right[3]);
+        mma(values[i][j], left[i], right[0], right[1]);
+        mma(values[i][j + 1], left[i], right[2], right[3]);
       }
     }
   }

@@ -42,16 +42,11 @@ struct WarpTile {
   }
 
   // As in Tile.
-  template <Major major>
+  template <Major major, Side side = Side::Left>
   HEED_DEVICE void fragment(uint32_t (&f)[4], int mn, int k) const {
-    const uint32_t lane = threadIdx.x % 32;
-    if constexpr (major == Major::K) {
-      ldmatrix<false>(f, address({lane % 16, lane / 16 * 16, mn, 2 * k}));
-    } else {
-      ldmatrix<true>(f, address({lane % 16, lane / 16 * 16, k, 2 * mn}));
-      const uint32_t second = f[1];
-      f[1] = f[2], f[2] = second;
-    }
+    using Own = Quarters<major, side>;
+    const int row = major == Major::K ? mn : k, column = major == Major::K ? k : mn;
+    ldmatrix<major == Major::MN>(f, address({Own::row(), 2 * Own::column(), row, 2 * column}));
   }
 
   // 16 rows from `row` on, times the transpose of b.

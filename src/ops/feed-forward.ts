@@ -1,11 +1,11 @@
 // Two linear layers as one op, so that the gradient of the activation between them rides in a product's epilogue.
 import { defineOp, type Gradient } from "../autograd/graph.js";
-import { empty, gemm, map, matrix, reshape, sumTo, transposed } from "../tensor/kernels.js";
+import { empty, gemm, map, matrix, reshape, transposed } from "../tensor/kernels.js";
 import { rounded } from "../tensor/rounded.js";
 import type { Tensor } from "../tensor/tensor.js";
 import type { Activation } from "./activation.js";
 import { fused, ofTensors, wanted } from "./fused.js";
-import { checkLinear, linear, productGradient } from "./matmul.js";
+import { checkLinear, layerGradients, linear, productGradient } from "./matmul.js";
 
 type Bias = Tensor | undefined;
 
@@ -31,10 +31,8 @@ export const feedForward = fused(
         const dh = gemm(empty(hidden.shape, hidden), dy, outer, { activation: `${activation}Backward`, operand });
         return ofTensors(operands, [
           wants[0] && productGradient(dh, inner, input),
-          wants[1] && productGradient(transposed(dh), x, w1),
-          wants[2] && b1 && sumTo(dh, b1),
-          wants[3] && productGradient(transposed(dy), hidden, w2),
-          wants[4] && b2 && sumTo(dy, b2),
+          ...layerGradients(dh, wants[1] && x, w1, wants[2] && b1),
+          ...layerGradients(dy, wants[3] && hidden, w2, wants[4] && b2),
         ]);
       };
       return { value: reshape(layer(hidden, outer, b2), input.shape.with(-1, w2.shape[0])), backward };

@@ -13,6 +13,7 @@ export type { Activation } from "./activation.js";
 export type { AttentionOptions } from "./attention.js";
 export * from "./functions.js";
 export type { CrossEntropyOptions } from "./loss.js";
+export type { LinearOptions } from "./matmul.js";
 export type { PackedAttentionOptions } from "./packed-attention.js";
 export type { Indices } from "./packing.js";
 export type { ReduceOptions } from "./reduce.js";

@@ -3,7 +3,7 @@
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { launch } from "../native/launch.js";
 import { tensor } from "../tensor/create.js";
-import { accumulatorOf, checkValue, type DType, describe } from "../tensor/dtype.js";
+import { accumulatorOf, BYTES, checkValue, type DType, describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { type Shape, sameShape, show } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
@@ -51,9 +51,9 @@ function divisor(targets: Tensor, { ignoreIndex, reduction }: Settings, dtype: D
   return targets.ne(ignoreIndex).sum().maximum(1).to(dtype);
 }
 
-function reduceLosses(losses: Tensor, targets: Tensor, settings: Settings): Tensor {
+function reduceLosses(losses: Tensor, targets: Tensor, settings: Settings, count?: Tensor): Tensor {
   if (settings.reduction === "none") return losses.reshape(targets.shape);
-  return losses.sum().div(divisor(targets, settings, losses.dtype));
+  return losses.sum().div(count ?? divisor(targets, settings, losses.dtype));
 }
 
 /** The gradient of each row's loss, given that of the reduced loss. */
@@ -108,6 +108,9 @@ export function crossEntropy(logits: Tensor, targets: Tensor, options: CrossEntr
   return crossEntropyOp(logits, targets, check("crossEntropy", logits, logits.shape, targets, options));
 }
 
+/** A GPU's cache line. Each row of logits starts at one, so that no tile of a product straddles two. */
+const LINE_BYTES = 128;
+
 /** Rows at a time: enough to pay for reading the weight and adding to its gradient, which takes more on a GPU. */
 function chunkRows({ shape: [rows, width], device }: Tensor): number {
   return Math.ceil(rows / Math.ceil(rows / Math.max(256, device === "cpu" ? width : Math.min(16 * width, 8192))));
@@ -131,11 +134,11 @@ function sweep(
       : kernels.filled(weight.shape, wide, 0)
     : null;
   const labels = targets.reshape([rows]);
+  const pitch = (Math.ceil((classes * BYTES[x.dtype]) / LINE_BYTES) * LINE_BYTES) / BYTES[x.dtype];
   for (let first = 0, step = chunkRows(x); first < rows; first += step) {
     scope(() => {
       const chunk = (whole: Tensor): Tensor => kernels.narrow(whole, 0, first, Math.min(step, rows - first));
-      // Rows start at multiples of 16 bytes, as the fastest products need, whatever the number of classes.
-      const padded = kernels.empty([chunk(x).shape[0], 8 * Math.ceil(classes / 8)], x);
+      const padded = kernels.empty([chunk(x).shape[0], pitch], x);
       const logits = kernels.gemm(kernels.narrow(padded, 1, 0, classes), chunk(x), kernels.transposed(weight));
       const [dlogits, scales] = dlosses ? [logits, chunk(dlosses)] : [];
       const { labelSmoothing, ignoreIndex } = settings;
@@ -158,13 +161,14 @@ const linearCrossEntropyOp = fused(
       };
     }
     // The gradients of a scalar are known up to a factor, so take them now, while each chunk's logits are at hand.
-    const one = tensor(1, { dtype: accumulatorOf(x.dtype), device: x.device });
-    const { losses, gradients } = sweep([x, weight, targets], settings, wants, rowGradients(one, targets, settings));
+    const count = divisor(targets, settings, accumulatorOf(x.dtype));
+    const share = kernels.mapInto(kernels.empty([], count), "div", 1, count).expand([targets.size]);
+    const { losses, gradients } = sweep([x, weight, targets], settings, wants, share);
     const saved = gradients.map((gradient) => gradient && context.save(gradient));
     const scaled = (gradient: Tensor, dy: Tensor, sum: Tensor | null): Tensor =>
       kernels.mapInto(sum ?? gradient, "mulAdd", gradient, dy, sum ?? 0);
     return {
-      value: reduceLosses(losses, targets, settings),
+      value: reduceLosses(losses, targets, settings, count),
       backward: (dy) => [...saved.map((gradient): Gradient => gradient && ((sum) => scaled(gradient, dy, sum))), null],
     };
   }),

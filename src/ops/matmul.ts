@@ -2,13 +2,34 @@
 
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
-import { empty, gemm, map, matrix, reshape, sumTo, transposed } from "../tensor/kernels.js";
+import { describe } from "../tensor/dtype.js";
+import {
+  empty,
+  filled,
+  gemm,
+  map,
+  mapInto,
+  matrix,
+  narrow,
+  reshape,
+  rows,
+  sumTo,
+  transposed,
+} from "../tensor/kernels.js";
 import { broadcastShapes, type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
 import { rounded } from "../tensor/rounded.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { type Activation, activate, checkActivation } from "./activation.js";
 import { composite, fused } from "./fused.js";
+
+/** The options of `linear`. */
+export interface LinearOptions {
+  /** Applied as the product is written. */
+  activation?: Activation;
+  /** Gives only the outputs from the first of these up to the second, from those rows of the weight and bias. */
+  outputs?: readonly [number, number];
+}
 
 function productShape(a: Tensor, b: Tensor): Shape {
   const batch = broadcastShapes("matmul: batch axes", a.shape.slice(0, -2), b.shape.slice(0, -2));
@@ -59,28 +80,65 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
   });
 }
 
+/** `count` rows of a weight or bias, or of its gradient. */
+function rowsOf(whole: Tensor, from: number, count: number): Tensor {
+  return count === whole.dims[0] ? whole : narrow(whole, 0, from, count);
+}
+
+/**
+ * The gradients of the weight and the bias that turned x into the outputs from `from` on. One product gives both. It
+ * writes into their rows of the weight's whole gradient, so a layer that is used in parts needs no copies.
+ */
+export function layerGradients(
+  gradient: Tensor,
+  x: Tensor | false,
+  weight: Tensor,
+  bias: Tensor | false | undefined,
+  from = 0,
+): [Gradient, Gradient] {
+  const dy = bias ? rows(gradient) : gradient;
+  const count = dy.dims[1];
+  const part = (whole: Tensor): Tensor => rowsOf(whole, from, count);
+  const start = (like: Tensor): Tensor => (count < like.dims[0] ? filled(like.dims, like, 0) : empty(like.dims, like));
+  let [dbias, sums]: (Tensor | undefined)[] = [];
+  const ofWeight = (input: Tensor, earlier: Tensor | null): Tensor => {
+    // If this is the weight's first gradient it is likely the bias's too, and the sums can go straight to their place.
+    if (bias && !earlier) dbias = start(bias);
+    if (bias) sums = dbias ? part(dbias) : empty([count], bias);
+    const dweight = earlier ?? start(weight);
+    gemm(part(dweight), transposed(dy), input, { accumulate: earlier !== null, sums });
+    return dweight;
+  };
+  const ofBias = (like: Tensor, earlier: Tensor | null): Tensor => {
+    if (dbias && !earlier) return dbias;
+    const sum = earlier ?? filled(like.dims, like, 0);
+    mapInto(part(sum), "add", part(sum), sums ?? sumTo(dy, part(sum)));
+    return sum;
+  };
+  return [x && ((earlier) => ofWeight(x, earlier)), bias && ((earlier) => ofBias(bias, earlier))];
+}
+
 const linearOp = fused(
-  defineOp("linear", (context, input: Tensor, weight: Tensor, bias?: Tensor, activation?: Activation) => {
+  defineOp("linear", (context, input: Tensor, weight: Tensor, bias: Tensor | undefined, options: LinearOptions) => {
+    const { activation, outputs: [from, to] = [0, weight.shape[0]] } = options;
     const [wantsInput, wantsWeight, wantsBias] = context.needsGrad;
-    const [rows, table] = [matrix(rounded(input)), rounded(weight)];
-    const y = gemm(empty([rows.shape[0], weight.shape[0]], rows), rows, transposed(table), { bias, activation });
-    const [x, w] = [wantsWeight && context.save(rows), wantsInput && context.save(table)];
+    const [vectors, table] = [matrix(rounded(input)), rowsOf(rounded(weight), from, to - from)];
+    const epilogue = { bias: bias && rowsOf(bias, from, to - from), activation };
+    const y = gemm(empty([vectors.shape[0], to - from], vectors), vectors, transposed(table), epilogue);
+    const [x, w] = [wantsWeight && context.save(vectors), wantsInput && context.save(table)];
     const rectified = activation && context.save(y);
     return {
-      value: reshape(y, input.shape.with(-1, weight.shape[0])),
+      value: reshape(y, input.shape.with(-1, to - from)),
       backward: (gradient) => {
         const dy = rectified ? map("reluBackward", matrix(gradient), rectified) : matrix(gradient);
-        return [
-          w && productGradient(dy, w, input),
-          x && productGradient(transposed(dy), x, weight),
-          wantsBias && bias && sumTo(dy, bias),
-        ];
+        return [w && productGradient(dy, w, input), ...layerGradients(dy, x, weight, wantsBias && bias, from)];
       },
     };
   }),
-  (x, weight, bias?, activation?) => {
-    const product = x.matmul(weight.transpose());
-    const y = bias ? product.add(bias) : product;
+  (x, weight, bias, { activation, outputs }) => {
+    const part = (whole: Tensor): Tensor => (outputs ? whole.slice(0, ...outputs) : whole);
+    const product = x.matmul(part(weight).transpose());
+    const y = bias ? product.add(part(bias)) : product;
     return activation ? activate(y, activation) : y;
   },
 );
@@ -100,18 +158,21 @@ export function checkLinear(x: Tensor, weight: Tensor, bias: Tensor | undefined,
   }
 }
 
+function checkOutputs(outputs: readonly number[], weight: Tensor): void {
+  const [from, to] = Array.isArray(outputs) && outputs.length === 2 ? outputs : [];
+  if (Number.isInteger(from) && Number.isInteger(to) && from >= 0 && from <= to && to <= weight.shape[0]) return;
+  const got = Array.isArray(outputs) ? `[${outputs.slice(0, 3).map(describe).join(", ")}]` : describe(outputs);
+  throw new RangeError(`linear: outputs must be [from, to], within the ${weight.shape[0]} of the weight, got ${got}`);
+}
+
 /** x · weightᵀ + bias, for x [..., in], weight [out, in] and bias [out], and then an activation if one is named. */
-export function linear(
-  x: Tensor,
-  weight: Tensor,
-  bias?: Tensor | null,
-  options: { activation?: Activation } = {},
-): Tensor {
-  const { activation } = checkOptions("linear", options, ["activation"]);
+export function linear(x: Tensor, weight: Tensor, bias?: Tensor | null, options: LinearOptions = {}): Tensor {
+  const { activation, outputs } = checkOptions("linear", options, ["activation", "outputs"]);
   checkLinear(x, weight, bias ?? undefined);
   if (activation !== undefined) checkActivation("linear", activation);
+  if (outputs !== undefined) checkOutputs(outputs, weight);
   // Only ReLU's slope can be read from its output. The others need their input, so they stay apart while recording.
   if (!activation || activation === "relu" || !mode.recording)
-    return linearOp(x, weight, bias ?? undefined, activation);
-  return composite(() => activate(linearOp(x, weight, bias ?? undefined), activation));
+    return linearOp(x, weight, bias ?? undefined, { activation, outputs });
+  return composite(() => activate(linearOp(x, weight, bias ?? undefined, { outputs }), activation));
 }

@@ -161,15 +161,27 @@ export interface Epilogue {
   operand?: Tensor;
   /** Add to what c holds. */
   accumulate?: boolean;
+  /** Receives the sum of each row of a, which must be one matrix with dense columns. */
+  sums?: Tensor;
 }
 
 /** c = activation(a · b + bias). The batch axes of a and b broadcast to those of c. */
 export function gemm(c: Tensor, a: Tensor, b: Tensor, epilogue: Epilogue = {}): Tensor {
-  const { bias, activation = "copy", accumulate, operand } = epilogue;
+  const { bias, activation = "copy", accumulate, operand, sums } = epilogue;
   const batch = c.dims.slice(0, -2);
   const batched = (x: Tensor): View | undefined =>
     batch.length === 0 ? x : broadcast(x, [...batch, ...x.dims.slice(-2)]);
-  launch("gemm", c, batched(a), batched(b), bias && contiguous(bias), functionId(activation), accumulate, operand);
+  launch(
+    "gemm",
+    c,
+    batched(a),
+    batched(b),
+    bias && contiguous(bias),
+    functionId(activation),
+    accumulate,
+    operand,
+    sums,
+  );
   c.store.version++;
   return c;
 }

@@ -30,10 +30,11 @@ function stepOf(preset, vocab, sentences, length) {
   return { launches, peakBytes, leftBytes: memory(device).liveBytes };
 }
 
-test("the base step at 24,576 tokens a side fits its limit, and all of its products and norms take the fast kernels", () => {
+test("the base step at 24,576 tokens a side fits its limits of memory and launches, and all of its products and norms take the fast kernels", () => {
   const { launches, peakBytes, leftBytes } = stepOf("base", 37_000, 768, 32);
   assert.ok(peakBytes / 2 ** 20 <= LIMITS.step.most, `${peakBytes / 2 ** 20} MiB`);
   assert.ok(leftBytes < peakBytes / 4, "its recording was not freed");
+  assert.ok(launches.length <= 420, `${launches.length} launches`);
   const named = (pattern) => launches.filter(({ kernel }) => pattern.test(kernel));
   // Three products for each of 66 linear layers and 3 chunks of logits; 30 norms each way.
   assert.equal(

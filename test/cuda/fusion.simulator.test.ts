@@ -2,6 +2,7 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { arange, autocast, randn } from "../../src/index.js";
+import { parameter } from "../../src/nn/index.js";
 import { topLogSoftmax } from "../../src/ops/decoding.js";
 import { feedForward } from "../../src/ops/feed-forward.js";
 import { dropoutAddNorm } from "../../src/ops/norm.js";
@@ -67,12 +68,13 @@ test("dropout, residual and norm are one kernel each way, and a small one for th
   assert.equal([backward[0].read, backward[0].written], [3 * 2 * x.size, 2 * 2 * x.size]);
 });
 
-test("a feed-forward layer is its products and the sums for its biases, and nothing else", () => {
+test("a feed-forward layer is its six products, and nothing else", () => {
   const [x, dy] = [0, 1].map(() => leaf([128, 64]));
-  const weights = [[128, 64], [128], [64, 128], [64]].map((shape) => leaf(shape));
-  const forward = () => feedForward(x, ...weights, "relu");
+  const weights = [[128, 64], [128], [64, 128], [64]].map((shape) => parameter(randn(shape, { device })));
+  const forward = () => autocast("bfloat16", () => feedForward(x, ...weights, "relu"));
+  forward(); // makes the weights' bfloat16 copies
   const families = kernelsOf(() => forward().backward(dy.detach())).map((name) => name.replace(/<.*/, ""));
-  assert.equal(families.sort(), [...Array(2).fill("column_sum"), ...Array(6).fill("hopper_gemm")]);
+  assert.equal(families, Array(6).fill("hopper_gemm"));
 });
 
 test("Adam updates a whole model and its bfloat16 copies in one launch", () => {

@@ -17,7 +17,8 @@ const EPILOGUES = [
 const BY_WIDTH = { 256: [tall(3), 504, 136], 128: [tall(2), 264, 264], 64: [tall(5), 56, 264] };
 
 const hopper = (layout, width) => `hopper_gemm<${LAYOUTS[layout]}, ${width}>`;
-const [FILL, SMOOTH, SLOPE] = ["packed_map<1>", "packed_map<1>", "packed_map<3>"];
+const [FILL, SMOOTH, SLOPE, COPY] = ["packed_map<1>", "packed_map<1>", "packed_map<3>", "map<float>"];
+const SUMMED = { layout: "dw", out: "float32", sums: true };
 
 /** [m, n, k], settings, and kernels. */
 export const products = [
@@ -34,12 +35,25 @@ export const products = [
   [[104, 64, 72], { layout: "y", out: "float32", activation: "relu" }, [hopper("y", 64), SMOOTH]],
 
   // Long sums, split between blocks.
-  [[64, 56, 2056], { layout: "dw", out: "float32" }, [FILL, hopper("dw", 64)]],
+  [[64, 56, 2056], { layout: "dw", out: "float32" }, [hopper("dw", 64)]],
   [[64, 56, 2056], { layout: "dw", out: "float32", accumulate: true, bias: true }, [hopper("dw", 64)]],
   [[64, 56, 2056], { layout: "dw" }, [hopper("dw", 64), "short_sum"]],
   [[104, 56, 2056], { layout: "y", bias: true }, [hopper("y", 64), "short_sum"]],
   [[24, 16, 800], { layout: "dw", dtype: "float32" }, [FILL, "gemm<float, MN, MN>"]],
   [[24, 16, 800], { layout: "other", out: "float32", accumulate: true }, ["gemm<BFloat16, MN, K>"]],
+
+  // The sums of a's rows, which are a bias's gradient.
+  ...Object.entries(BY_WIDTH).map(([width, sizes]) => [sizes, { ...SUMMED, accumulate: true }, [hopper("dw", width)]]),
+  [[70, 56, 2056], SUMMED, [hopper("dw", 64)]],
+  [[200, 61, 72], SUMMED, [hopper("dw", 64), "gemm<BFloat16, MN, MN>"]],
+  [[64, 56, 72], { layout: "dw", sums: true }, [hopper("dw", 64), "column_sum<BFloat16>"]],
+  [[24, 16, 72], { ...SUMMED, dtype: "float32" }, ["gemm<float, MN, MN>", "column_sum<float>"]],
+
+  // Operands whose rows are not aligned, which are copied unless they are small.
+  [[104, 64, 73], { layout: "dx", tight: true }, [COPY, hopper("dx", 64)]],
+  [[73, 64, 104], { ...SUMMED, tight: true }, [COPY, hopper("dw", 64)]],
+  [[41, 37, 75], { layout: "other", batch: [2], tight: true }, [COPY, COPY, "gemm<BFloat16, MN, K>"]],
+  [[17, 13, 75], { layout: "y", tight: true }, ["gemm<BFloat16, K, K>"]],
 
   ...Object.entries({ float32: "float", bfloat16: "BFloat16" }).flatMap(([dtype, type]) => [
     ...[
@@ -70,7 +84,7 @@ export const products = [
  * exactly. Each lies within a larger matrix of NaN, and that of c is the result, so that a stray write shows.
  */
 export function setUp([m, n, k], settings, device) {
-  const { layout, dtype = "bfloat16", out = dtype, batch = [], bias, activation, accumulate } = settings;
+  const { layout, dtype = "bfloat16", out = dtype, batch = [], bias, activation, accumulate, tight } = settings;
   const draw = (shape) => rand(shape).mul(3).to("int32").sub(1).to("float32");
   const framed = (rows, columns, type, fill = true) => {
     const within = (x) => x.slice(-2, 0, rows).slice(-1, 0, columns);
@@ -80,10 +94,13 @@ export function setUp([m, n, k], settings, device) {
     return [within(whole), whole];
   };
   const [majorA, majorB] = LAYOUTS[layout].split(", ");
-  const a = majorA === "K" ? framed(m, k, dtype)[0] : transposed(framed(k, m, dtype)[0]);
-  const b = majorB === "K" ? transposed(framed(n, k, dtype)[0]) : framed(k, n, dtype)[0];
+  const input = (rows, columns) => (tight ? framed(rows, columns, dtype)[0].clone() : framed(rows, columns, dtype)[0]);
+  const a = majorA === "K" ? input(m, k) : transposed(input(k, m));
+  const b = majorB === "K" ? transposed(input(n, k)) : input(k, n);
   const [c, whole] = framed(m, n, out, accumulate === true);
   const operand = activation?.endsWith("Backward") ? framed(m, n, dtype)[0] : undefined;
-  const epilogue = { bias: bias && draw([n]).to(device), activation, accumulate, operand };
-  return { multiply: () => gemm(c, a, b, epilogue), result: whole };
+  const allSums = full([m + 8], NaN, { dtype: out, device });
+  const sums = settings.sums && allSums.slice(0, 0, m);
+  const epilogue = { bias: bias && draw([n]).to(device), activation, accumulate, operand, sums };
+  return { multiply: () => gemm(c, a, b, epilogue), result: [whole, allSums] };
 }

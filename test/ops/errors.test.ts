@@ -44,6 +44,10 @@ const MISTAKES = [
   [() => x.topk(4), "topk: cannot take the largest 4 along the last axis of [2, 3]"],
   [() => x.linear(zeros([3, 2])), "linear: x [2, 3] and weight [3, 2] must be"],
   [() => x.linear(x, zeros([3])), "linear: bias [3] must be [2]"],
+  [
+    () => x.linear(x, null, { outputs: [1, 3] }),
+    "linear: outputs must be [from, to], within the 2 of the weight, got [1, 3]",
+  ],
   [() => x.linear(x, null, { activation: "swish" }), 'linear: unknown activation "swish"'],
   [() => x.layerNorm(zeros([2])), "layerNorm: [2] does not match the last axis of [2, 3]"],
   [() => x.dropout(1.5), "dropout: a dropout probability must be from 0 to 1, got 1.5"],

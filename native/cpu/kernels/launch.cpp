@@ -42,6 +42,7 @@ struct Launcher {
   void operator()(const Collective& k) { collective::run(k); }
   void operator()(Reduce k) { widen(k, 1, k.y, k.x); }
   void operator()(Gemm k) {
+    if (k.sums) (*this)(sums_of(k));
     const auto multiply = [&] { try_bfloat16(k) ? void() : widen(k, 0, k.a, k.b); };
     widened(multiply, 1, !k.accumulate, k.c, k.bias, k.operand);
   }

@@ -39,6 +39,7 @@ View columns_of(View view, Index first, Index end) {
 
 Gemm columns_of(Gemm k, Index first, Index end) {
   for (View* view : {&k.c, &k.b, &k.bias, &k.operand}) *view = columns_of(*view, first, end);
+  if (first > 0) k.sums = {};
   return k;
 }
 
@@ -61,6 +62,11 @@ bool try_product(const Gpu& gpu, const Gemm& k) {
   const bool may_split = k.activation == Function::copy && (wide ? MajorA == Major::MN : !k.accumulate);
   const Schedule schedule = schedule_for(left.rows, right.columns, left.columns, gpu.processors, may_split);
   const bool splits = schedule.splits > 1, stacks = splits && !wide;
+  // What is added to atomically is first cleared by the same launch.
+  float* const sums = MajorA == Major::MN && wide && k.sums.dtype == DType::Float32 ? k.sums.at<float>() : nullptr;
+  const bool clears = splits && wide && !k.accumulate;
+  const Totals totals{k.c.at<float>(), k.c.strides[k.c.rank - 2], int(left.rows), clears ? int(right.columns) : 0, sums,
+                      gpu.shared_work};
   const auto launch = [&](const View& c) {
     const Maps maps{tensor_map(a, MajorA == Major::K ? kRows : kDepth),
                     tensor_map(b, MajorB == Major::K ? schedule.columns : kDepth), output_map(c),
@@ -69,7 +75,8 @@ bool try_product(const Gpu& gpu, const Gemm& k) {
     const auto chosen = schedule.columns == 256   ? hopper_gemm_kernel<MajorA, MajorB, 256>
                         : schedule.columns == 128 ? hopper_gemm_kernel<MajorA, MajorB, 128>
                                                   : hopper_gemm_kernel<MajorA, MajorB, 64>;
-    gpu.launch(chosen, least(schedule.size(), gpu.processors), kThreads, kSharedBytes, maps, schedule, epilogue);
+    gpu.launch(chosen, least(schedule.size(), gpu.processors), kThreads, kSharedBytes, maps, schedule, epilogue,
+               totals);
   };
 
   if (stacks) {
@@ -80,10 +87,10 @@ bool try_product(const Gpu& gpu, const Gemm& k) {
     const View terms{parts.data, parts.dtype, 3, {left.rows, schedule.splits, n}, {n, height * n, 1}};
     run(gpu, Reduce{Reduce::Kind::Sum, c, terms});
   } else {
-    if (splits && !k.accumulate) run(gpu, Map{Function::copy, k.c, {}, {}});
     launch(k.c);
     if (!relu && !gated) activate(gpu, k);
   }
+  if (!sums) sum_rows(gpu, k);
   return true;
 }
 

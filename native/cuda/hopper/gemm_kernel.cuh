@@ -5,13 +5,17 @@
 // One block stays on each processor. In it, one thread keeps a ring of 128 × Columns × 64 stages full by TMA, and two
 // warpgroups multiply 64 × Columns each by wgmma. Ragged edges need no code, since TMA pads loads and clips stores.
 // For ReLU's gradient, the activations follow a tile's operands through the same ring.
+//
+// For dw, three warps that would be idle save a layer three launches. Two sum the columns of dy as it passes through
+// the ring, which is the bias's gradient. The third clears what is added to, while the first tile is multiplied.
 #pragma once
 
 #include "cuda/hopper/tensor_map.cuh"
+#include "cuda/pack.cuh"
 
 namespace heed::cuda::hopper_gemm {
 
-constexpr int kRows = 128, kDepth = 64, kThreads = 384, kMultiplyingWarps = 8;
+constexpr int kRows = 128, kDepth = 64, kThreads = 384, kMultiplyingWarps = 8, kSummingWarps = kRows / 64;
 constexpr int kPanelBytes = kRows * 128, kRingBytes = 192 << 10;
 // A warp sends its 16 rows of c out 128 bytes at a time, through the two boxes that the stages leave room for.
 constexpr int kBoxBytes = 16 * 128, kBoxes = 2;
@@ -30,6 +34,17 @@ struct Epilogue {
   bool adds;    // to c, atomically
   bool stacks;  // each split's sums go below those of the one before
   bool relu, gated;
+};
+
+// What the blocks add to together.
+struct Totals {
+  float* c;
+  Index row_stride;
+  int rows, columns;  // of c to clear: no columns if it is stored to, or holds an earlier sum
+  float* sums;        // of the rows of a, or null
+  SharedWork* clearing;
+
+  HEED_INLINE bool need_clearing() const { return columns > 0 || sums; }
 };
 
 struct Maps {
@@ -57,7 +72,7 @@ struct Ring {
   static constexpr int kStageBytes = kPanelBytes + Columns * kDepth * 2, kStages = kRingBytes / kStageBytes;
   static constexpr int kGatePanels = Columns == 64 ? 1 : 2;  // of 64 columns, in one stage
   static constexpr int kBiases = kRingBytes + kMultiplyingWarps * kBoxes * kBoxBytes, kBarriers = kBiases + 8 * Columns;
-  static_assert(1024 - 128 + kBarriers + 16 * kStages <= kSharedBytes);
+  static_assert(1024 - 128 + kBarriers + 16 * kStages + 8 <= kSharedBytes);
 
   uint32_t base = (shared_address(shared_memory()) + 1023) & ~1023u;
 
@@ -65,12 +80,15 @@ struct Ring {
   HEED_DEVICE uint32_t box(int warp, int part) const {
     return base + kRingBytes + (warp * kBoxes + part % kBoxes) * kBoxBytes;
   }
+  HEED_DEVICE char* pointer(uint32_t address) const {
+    return shared_memory() + (address - shared_address(shared_memory()));
+  }
   HEED_DEVICE float* bias(int warp) const {
-    return reinterpret_cast<float*>(shared_memory() + (base - shared_address(shared_memory())) + kBiases) +
-           warp / 4 * Columns;
+    return reinterpret_cast<float*>(pointer(base + kBiases)) + warp / 4 * Columns;
   }
   HEED_DEVICE uint32_t full(uint32_t i) const { return base + kBarriers + i % kStages * 16; }
   HEED_DEVICE uint32_t empty(uint32_t i) const { return full(i) + 8; }
+  HEED_DEVICE uint32_t cleared() const { return base + kBarriers + kStages * 16; }  // has one phase
 
   HEED_DEVICE void start_filling(uint32_t i, int bytes) const {
     mbarrier_wait(empty(i), (i / kStages + 1) % 2);  // passes at once on the first lap
@@ -109,6 +127,61 @@ HEED_DEVICE void add_bias(float (&sums)[Count], const float* bias) {
   for (int e = 0; e < Count; ++e) {
     if (e % 8 == 0) load_chunk(four, bias + 2 * e + threadIdx.x % 4 * 4);
     sums[e] += bit_cast<float>(four[e % 8 / 4 * 2 + e % 2]);
+  }
+}
+
+// One warp of each block helps to clear the totals, and returns once all of them are clear. Pieces go to whoever asks
+// next, so it waits only for blocks that are running, however few fit the GPU at once. Each counter is raised once for
+// each piece and once more for each block, and so wraps to zero for the next launch.
+HEED_DEVICE void clear(const Totals& totals) {
+  const uint32_t lane = threadIdx.x % 32, pieces = gridDim.x, last = pieces + gridDim.x - 1, zeros[4] = {};
+  const auto take = [&] {
+    return __shfl_sync(kWholeWarp, lane == 0 ? atomicInc(&totals.clearing->taken, last) : 0, 0);
+  };
+  for (uint32_t piece = take(); piece < pieces; piece = take()) {
+#pragma unroll 1
+    for (int row = piece; row < totals.rows; row += pieces) {
+      for (int at = 4 * lane; at < totals.columns; at += 128)
+        store_chunk(totals.c + row * totals.row_stride + at, zeros);
+      if (totals.sums && lane == 0) totals.sums[row] = 0;
+    }
+    __threadfence();
+    __syncwarp();
+    if (lane == 0) __threadfence(), atomicInc(&totals.clearing->done, last);
+  }
+  if (lane != 0) return;
+  while (atomicAdd(&totals.clearing->done, 0u) < pieces) continue;
+  __threadfence();
+  atomicInc(&totals.clearing->done, last);
+}
+
+// A warp adds up one panel of a, 64 of its rows, in each job's stages. The tiles side by side take turns at the steps.
+template <int Columns>
+HEED_DEVICE void sum_panel(Ring<Columns> ring, Schedule schedule, const Totals& totals, int panel) {
+  const int lane = threadIdx.x % 32;
+  uint32_t i = 0;
+  for (int number = blockIdx.x; number < schedule.size(); number += gridDim.x) {
+    const Job job = job_of(schedule, number);
+    Pack<kPack> total = 0;
+    for (int step = job.first_step, own = step + job.column / Columns; step < job.end_step; ++step, ++i) {
+      ring.wait(i);
+      if (step == own) {
+        own += schedule.across;
+        const Row stage(ring.pointer(ring.stage(i) + panel * kDepth * 128), false);
+#pragma unroll 2
+        for (int k = lane / 8; k < kDepth; k += 4) total = total + At<kPack>{swizzled(k, lane % 8 * 16) / 2}(stage);
+      }
+      __syncwarp();
+      ring.release(i);
+    }
+    mbarrier_wait(ring.cleared(), 0);
+#pragma unroll
+    for (int e = 0; e < kPack; ++e) {
+      float sum = total[e] + __shfl_xor_sync(kWholeWarp, total[e], 8);
+      sum += __shfl_xor_sync(kWholeWarp, sum, 16);
+      const int row = job.row + 64 * panel + lane * kPack + e;
+      if (lane < 8 && row < totals.rows) atomicAdd(totals.sums + row, sum);
+    }
   }
 }
 
@@ -163,13 +236,16 @@ HEED_DEVICE void store_rows(const CUtensorMap& map, Ring<Columns> ring, const fl
 
 template <Major MajorA, Major MajorB, int Columns>
 __global__ void __launch_bounds__(kThreads, 1)
-    hopper_gemm_kernel(HEED_PARAMETER Maps maps, Schedule schedule, HEED_PARAMETER Epilogue epilogue) {
+    hopper_gemm_kernel(HEED_PARAMETER Maps maps, Schedule schedule, HEED_PARAMETER Epilogue epilogue,
+                       HEED_PARAMETER Totals totals) {
 #if HEED_HOPPER
   const Ring<Columns> ring;
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / 32, 0);  // the shuffle tells the compiler that it is uniform
+  const bool clears = MajorA == Major::MN && totals.need_clearing(), summed = clears && totals.sums;
   if (threadIdx.x == 0) {
+    mbarrier_init(ring.cleared(), 1);
     for (int i = 0; i < ring.kStages; ++i) {
-      mbarrier_init(ring.full(i), 1), mbarrier_init(ring.empty(i), kMultiplyingWarps);
+      mbarrier_init(ring.full(i), 1), mbarrier_init(ring.empty(i), kMultiplyingWarps + (summed ? kSummingWarps : 0));
     }
     fence_proxy_async();
   }
@@ -178,6 +254,12 @@ __global__ void __launch_bounds__(kThreads, 1)
   uint32_t i = 0;
   if (warp >= kMultiplyingWarps) {
     shrink_registers<40>();
+    const int helper = warp - kMultiplyingWarps - 1;
+    if (summed && helper >= 0 && helper < kSummingWarps) sum_panel(ring, schedule, totals, helper);
+    if (clears && helper == kSummingWarps) {
+      clear(totals);
+      if (threadIdx.x % 32 == 0) mbarrier_arrive(ring.cleared());
+    }
     if (threadIdx.x != 32 * kMultiplyingWarps) return;
     for (int number = blockIdx.x; number < schedule.size(); number += gridDim.x) {
       const Job job = job_of(schedule, number);
@@ -223,6 +305,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       pin(sums);
       ring.release(i - 1);
       if (epilogue.bias) add_bias(sums, ring.bias(warp));
+      if (clears) mbarrier_wait(ring.cleared(), 0), fence_proxy_async_global();
       const int row = job.row + 16 * warp + (epilogue.stacks ? job.split * schedule.down * kRows : 0);
       epilogue.wide ? store_rows<float>(maps.c, ring, sums, epilogue, warp, row, job.column, i, sent)
                     : store_rows<BFloat16>(maps.c, ring, sums, epilogue, warp, row, job.column, i, sent);

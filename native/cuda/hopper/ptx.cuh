@@ -59,6 +59,8 @@ HEED_DEVICE void store_shared(uint32_t to, float x, float y, float z, float w) {
 }
 // Lets TMA and wgmma see this thread's writes to shared memory. It comes before the barrier that hands them over.
 HEED_DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Orders this thread's TMA after the writes to global memory that it has seen.
+HEED_DEVICE void fence_proxy_async_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
 // An mbarrier is 8 bytes of shared memory. Its phase ends when no arrival and no expected byte is outstanding.
 HEED_DEVICE void mbarrier_init(uint32_t barrier, int arrivals) {

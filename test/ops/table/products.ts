@@ -69,6 +69,18 @@ export const products = [
 
   row("linear", (t) => [t.real([2, 3, 4]), t.real([5, 4]), t.real([5])], linear),
   row("linear, of a vector with no bias", (t) => [t.real([4]), t.real([5, 4])], linear),
+  row("linear, some of its outputs", (t) => [...layer(t, 3, 4, 5), { outputs: [1, 4], activation: "gelu" }], linear),
+  row("linear, none of its outputs", (t) => [...layer(t, 3, 4, 5), { outputs: [2, 2] }], linear),
+  row(
+    "linear, with a weight that is not learned",
+    (t) => [t.real([1, 4]), t.ids([5, 4], 3), t.real([5])],
+    (x, ids, bias) => linear(x, ids.to(x.dtype), bias),
+  ),
+  large(
+    "linear, in parts that overlap and leave some outputs unused",
+    (t) => layer(t, 70, 24, 40),
+    (...operands) => linear(...operands, { outputs: [0, 16] }).mul(linear(...operands, { outputs: [8, 24] })),
+  ),
   ...["relu", "gelu", "geluTanh", "silu"].flatMap((activation) => [
     row(`linear with ${activation}`, (t) => [...layer(t, 3, 4, 5), { activation }], linear),
     large(`linear with ${activation}, in blocks`, (t) => [...layer(t, 53, 270, 41), { activation }], linear),

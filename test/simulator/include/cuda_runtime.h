@@ -141,6 +141,11 @@ T atomicAdd(T* address, T value) {
   simulator::expect_global(address, sizeof(T), sizeof(T));
   return std::exchange(*address, *address + value);
 }
+inline unsigned atomicInc(unsigned* address, unsigned last) {
+  simulator::expect_global(address, 4, 4);
+  return std::exchange(*address, *address >= last ? 0 : *address + 1);
+}
+inline void __threadfence() {}
 inline int atomicCAS(int* address, int expected, int value) {
   simulator::expect_global(address, 4, 4);
   return std::exchange(*address, *address == expected ? value : *address);

@@ -19,6 +19,8 @@ using simulator::tma_store_commit;
 using simulator::wgmma_commit;
 using simulator::wgmma_fence;
 
+inline void fence_proxy_async_global() { simulator::expect_hopper(); }
+
 inline uint32_t above_zero(uint32_t pair) {
   simulator::expect_hopper();
   const auto mask = [](uint16_t bits) { return convert<float>(BFloat16{bits}) <= 0 ? 0 : 0xffffu; };
