@@ -54,7 +54,7 @@ HEED_DEVICE void attend(const AttentionStep& k, const Task& task, int lanes, At<
 #pragma unroll
   for (int h = 0; h < Heads; ++h) own_queries[h] = own.fetch(query(h), h < task.heads && own.i < width);
   for (int first = k.window ? int(most(0, length - k.window)) : 0; first < length; first += kInFlight * groups) {
-    int places[kInFlight];
+    int places[kInFlight] = {};
     Fetched<N> keys[kInFlight], values[kInFlight];
     const auto position = [&](int i) { return first + i * groups + group; };
     const auto find = [&](const View& pool, const View& newest, int i) {
