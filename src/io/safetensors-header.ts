@@ -28,6 +28,8 @@ export interface Entry {
   type: StoredType;
   shape: readonly number[];
   start: number;
+  /** In elements. Only a file from PyTorch has them. */
+  strides?: readonly number[];
   /** The CRC-32 of its bytes, if heed wrote the file. */
   checksum?: number;
 }
@@ -69,11 +71,18 @@ export async function readExactly(file: FileHandle, bytes: Uint8Array, position:
   return bytes;
 }
 
+/** A clone that was made without Git LFS has a few lines of text in place of each large file. */
+export function refusePointer(bytes: Buffer): void {
+  if (bytes.toString("latin1", 0, 8) === "version ") {
+    throw new Error("it is a Git LFS pointer: `git lfs pull` fetches the file");
+  }
+}
+
 /** The header of a file, whose tensors must cover the rest of it exactly. */
 export async function readHeader(file: FileHandle): Promise<Header> {
   const { size } = await file.stat();
   const first = Buffer.from(await readExactly(file, new Uint8Array(8), 0));
-  if (first.toString() === "version ") throw new Error("it is a Git LFS pointer: `git lfs pull` fetches the file");
+  refusePointer(first);
   const length = Number(first.readBigUInt64LE());
   if (length > MAX_JSON_BYTES) throw new Error("it is not safetensors, or its header is over the limit of 100 MB");
   if (8 + length > size) throw new Error("it is cut off inside its header");
@@ -112,7 +121,10 @@ export async function readHeader(file: FileHandle): Promise<Header> {
 }
 
 /** The length and header for tensors whose bytes will follow in this order, padded so that they start aligned. */
-export function encodeHeader(entries: readonly Required<Omit<Entry, "start">>[], notes: Header["notes"]): Buffer {
+export function encodeHeader(
+  entries: readonly Required<Omit<Entry, "start" | "strides">>[],
+  notes: Header["notes"],
+): Buffer {
   let end = 0;
   const described = entries.map(({ name, type, shape }) => {
     const begin = end;

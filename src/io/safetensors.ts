@@ -1,22 +1,12 @@
 // Tensors to and from safetensors files, a chunk at a time, so that a file may be larger than any one buffer.
-import { type FileHandle, open } from "node:fs/promises";
+import { open } from "node:fs/promises";
 import { crc32 } from "node:zlib";
-import { addon, type HostArray } from "../native/addon.js";
 import "../ops/index.js";
-import { allocate } from "../tensor/create.js";
 import { BYTES, type DType, describe } from "../tensor/dtype.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
-import { bytesOf, CHUNK_BYTES } from "../tensor/transfer.js";
-import { clip } from "./json.js";
-import {
-  type Entry,
-  encodeHeader,
-  type Header,
-  readExactly,
-  readHeader,
-  STORED_BYTES,
-  type StoredType,
-} from "./safetensors-header.js";
+import { bytesOf } from "../tensor/transfer.js";
+import { encodeHeader, type Header, readHeader, type StoredType } from "./safetensors-header.js";
+import { readTensor } from "./stored-tensor.js";
 import { writeWhole } from "./whole-file.js";
 
 const STORED_AS: Record<DType, StoredType> = {
@@ -26,47 +16,6 @@ const STORED_AS: Record<DType, StoredType> = {
   int32: "I32",
   bool: "BOOL",
 };
-
-function fromHalf(bits: number): number {
-  const [sign, exponent, fraction] = [bits >> 15 ? -1 : 1, (bits >> 10) & 31, (bits & 1023) / 1024];
-  if (exponent === 31) return fraction ? Number.NaN : sign * Infinity;
-  return sign * (exponent ? (1 + fraction) * 2 ** (exponent - 15) : fraction * 2 ** -14);
-}
-
-function fromLong(value: bigint | number): number {
-  if (value < -(2 ** 31) || value >= 2 ** 31) throw new RangeError(`the integer ${value} does not fit int32`);
-  return Number(value);
-}
-
-/** The type that each stored one is loaded as, and the conversion where the bytes are not the same. */
-const LOADED_AS: Record<StoredType, [DType, ((bytes: ArrayBuffer) => HostArray)?]> = {
-  F64: ["float64"],
-  F32: ["float32"],
-  BF16: ["bfloat16"],
-  I32: ["int32"],
-  F16: ["float32", (bytes) => new Float32Array(new Uint16Array(bytes)).map(fromHalf)],
-  I64: ["int32", (bytes) => Int32Array.from(new BigInt64Array(bytes), fromLong)],
-  I16: ["int32", (bytes) => new Int32Array(new Int16Array(bytes))],
-  I8: ["int32", (bytes) => new Int32Array(new Int8Array(bytes))],
-  U64: ["int32", (bytes) => Int32Array.from(new BigUint64Array(bytes), fromLong)],
-  U32: ["int32", (bytes) => Int32Array.from(new Uint32Array(bytes), fromLong)],
-  U16: ["int32", (bytes) => new Int32Array(new Uint16Array(bytes))],
-  U8: ["int32", (bytes) => new Int32Array(new Uint8Array(bytes))],
-  BOOL: ["bool", (bytes) => new Uint8Array(bytes).map((byte) => Math.min(byte, 1))],
-};
-
-async function readInto(x: Tensor, file: FileHandle, { name, type, start, checksum }: Entry): Promise<void> {
-  const [width, convert] = [STORED_BYTES[type], LOADED_AS[type][1]];
-  let found = 0;
-  for (let first = 0; first < x.size; first += CHUNK_BYTES / width) {
-    const bytes = new Uint8Array(Math.min(CHUNK_BYTES, (x.size - first) * width));
-    await readExactly(file, bytes, start + first * width);
-    if (checksum !== undefined) found = crc32(bytes, found);
-    addon.upload(x.store.handle, first * BYTES[x.dtype], convert ? convert(bytes.buffer) : bytes);
-  }
-  if (found !== (checksum ?? 0))
-    throw new Error(`it is damaged: the bytes of "${clip(name)}" do not match their checksum`);
-}
 
 /** The tensors of a safetensors file, on the CPU. F16 becomes float32, and every integer type int32. */
 export async function loadSafetensors(path: string): Promise<Map<string, Tensor>> {
@@ -79,11 +28,7 @@ export async function loadWithNotes(path: string): Promise<{ state: Map<string, 
   const file = await open(path);
   try {
     const { entries, notes } = await readHeader(file);
-    for (const entry of entries) {
-      const x = allocate("loadSafetensors", entry.shape, { dtype: LOADED_AS[entry.type][0] });
-      state.set(entry.name, x);
-      await readInto(x, file, entry);
-    }
+    for (const entry of entries) state.set(entry.name, await readTensor(file, entry));
     return { state, notes };
   } catch (cause) {
     for (const x of state.values()) x.dispose();

@@ -20,7 +20,7 @@ export async function removeTemporaries(directory: string): Promise<void> {
 /** What a file system answers if it cannot sync, as on some network mounts, or a folder may be written but not read. */
 const CANNOT_SYNC = ["EINVAL", "ENOTSUP", "ENOSYS", "EBADF", "EACCES"];
 
-function unlessUnsupported(error: NodeJS.ErrnoException): void {
+export function unlessUnsupported(error: NodeJS.ErrnoException): void {
   if (!CANNOT_SYNC.includes(error.code ?? "")) throw error;
 }
 

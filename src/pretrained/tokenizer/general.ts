@@ -1,0 +1,132 @@
+// Every tokenizer but Marian's: a description is put together from the model's files, and `tokenizers` runs it.
+import { Tokenizer } from "tokenizers";
+import { clip } from "../../io/json.js";
+import { readOptional } from "../folder.js";
+import { classNamed, type TokenizerClass } from "./classes.js";
+import { type Codec, secretDigits } from "./codec.js";
+import {
+  type AddedToken,
+  addedToken,
+  checkMerges,
+  type Description,
+  framed,
+  type Model,
+  serialize,
+  tokenizerFile,
+} from "./description.js";
+import { ROLES, type Role, rolesOf, type Settings } from "./settings.js";
+
+/** The same model with some tokens under other names. A token that is renamed takes part in no merge. */
+function renamed(model: Model, names: ReadonlyMap<string, string>): Model {
+  const rename = (token: string): string => names.get(token) ?? token;
+  if (model.type === "Unigram") return { ...model, vocab: model.vocab.map(([text, score]) => [rename(text), score]) };
+  const vocab = { ...model.vocab };
+  for (const [old, name] of names) {
+    if (!Object.hasOwn(vocab, old)) continue;
+    vocab[name] = vocab[old];
+    delete vocab[old];
+  }
+  if (model.type === "WordPiece") return { ...model, vocab, unk_token: rename(model.unk_token) };
+  const merges = model.merges.filter(([a, b]) => !names.has(a) && !names.has(b) && !names.has(a + b));
+  return { ...model, vocab, merges, unk_token: model.unk_token && rename(model.unk_token) };
+}
+
+/** The listed tokens in order, and then the special ones that no list has, whose ids the library will give. */
+function addedTokens(listed: AddedToken[], settings: Settings, names: string[]): AddedToken[] {
+  const named = [
+    ...ROLES.flatMap((role) => settings[`${role}_token`] ?? []),
+    ...(settings.additional_special_tokens ?? []),
+    ...(settings.extra_special_tokens ?? []),
+    ...names.map((content) => addedToken.parse({ content })),
+  ];
+  const tokens = new Map(listed.sort((a, b) => a.id - b.id).map((token) => [token.content, token]));
+  for (const token of named) {
+    tokens.set(token.content, { id: -1, ...token, ...tokens.get(token.content), special: true });
+  }
+  return [...tokens.values()];
+}
+
+function build(description: Description): Tokenizer {
+  return Tokenizer.fromString(
+    serialize({ ...description, added: description.added.map((token) => ({ ...token, id: 0 })) }),
+  );
+}
+
+/** The class that `transformers` would choose. Without one, tokenizer.json says everything. */
+function classOf(
+  settings: Settings,
+  modelType: string,
+  fromFile?: Omit<Description, "added">,
+): TokenizerClass | undefined {
+  const name = modelType === "qwen2" ? modelType : (settings.tokenizer_class ?? modelType);
+  const kind = classNamed(name);
+  if (!fromFile) {
+    if (!kind) throw new Error(`it has no tokenizer.json, and heed lacks the tokenizer_class "${clip(name)}"`);
+    return kind;
+  }
+  // Llama 3 and its kin are often filed under the class of Llama 2, whose pieces are not bytes.
+  const bytes = [...fromFile.preTokenizers, ...fromFile.decoders].some(({ type }) => type === "ByteLevel");
+  const misfiled = kind === classNamed("llama") && (bytes || !settings.tokenizer_class);
+  return misfiled || kind?.type !== fromFile.model.type ? undefined : kind;
+}
+
+export async function openGeneral(directory: string, settings: Settings, modelType: string): Promise<Codec> {
+  const file = await readOptional(directory, "tokenizer.json", tokenizerFile);
+  const fromFile = file && {
+    normalizers: file.normalizer,
+    preTokenizers: file.pre_tokenizer,
+    decoders: file.decoder,
+    model: file.model,
+  };
+  const kind = classOf(settings, modelType, fromFile);
+  const roles = rolesOf(settings, kind?.roles ?? {});
+  const vocabulary = file && {
+    model: file.model,
+    characterMap: file.normalizer.filter(({ type }) => type === "Precompiled"),
+  };
+  const stages = kind?.describe(vocabulary ?? (await kind.read(directory, settings)), settings, roles.unk) ?? fromFile;
+  const listed = [...settings.added, ...(kind && settings.added_tokens_decoder ? [] : (file?.added_tokens ?? []))];
+  const added = addedTokens(listed, settings, [...Object.values(roles), ...(kind?.extra?.(settings) ?? [])]);
+  const description = { ...stages, added } as Description;
+  if (description.model.type === "BPE") checkMerges(description.model.vocab, description.model.merges);
+
+  // The library always finds special tokens in a text. So in the tokenizer for literal text they have secret names.
+  const isMarker = ({ special, content }: AddedToken) =>
+    special || (content.trim() && settings.chatTemplate?.includes(content));
+  const secret = secretDigits();
+  const standIns = new Map(added.filter(isMarker).map(({ content }, i) => [content, secret + `${i}`.padStart(8, "0")]));
+  const originals = new Map([...standIns].map(([content, name]) => [name, content]));
+  const anyStandIn = new RegExp(`${secret}\\d{8}`, "g");
+  const restore = (text: string): string => text.replace(anyStandIn, (name) => originals.get(name) ?? name);
+  const guarded = build({
+    ...description,
+    added: added.map((token) => ({ ...token, content: standIns.get(token.content) ?? token.content })),
+    model: renamed(description.model, standIns),
+  });
+  let plain: Tokenizer | undefined;
+
+  const idOf = (token: string): number | undefined => guarded.tokenToId(standIns.get(token) ?? token) ?? undefined;
+  const moved = added.find(({ id, content }) => id >= 0 && id !== idOf(content));
+  if (moved) throw new Error(`the added token "${clip(moved.content)}" cannot have the id ${moved.id}`);
+  const ids = (role: Role, wanted: unknown = true): number[] =>
+    wanted && roles[role] ? [idOf(roles[role]) as number] : [];
+  const [first, last] = file
+    ? [[], []]
+    : [ids("bos", settings.add_bos_token ?? false), ids("eos", settings.add_eos_token ?? false)];
+  return {
+    roles,
+    frames: kind?.frames?.(ids) ?? file?.post_processor.find(Boolean) ?? framed(first, last, first, 1),
+    typed: settings.model_input_names?.includes("token_type_ids") ?? kind?.typed ?? false,
+    cleanable: description.model.type !== "BPE",
+    languages: [],
+    standIns,
+    split(texts, { literal }) {
+      if (literal) return guarded.encodeBatch(texts);
+      plain ??= build(description);
+      return plain.encodeBatch(texts);
+    },
+    join: async (rows, skipSpecial) => (await guarded.decodeBatch(rows, skipSpecial)).map(restore),
+    idOf,
+    tokenOf: (id) => guarded.idToToken(id)?.replace(anyStandIn, restore),
+  };
+}
