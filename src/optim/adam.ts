@@ -35,7 +35,7 @@ export class Adam extends Optimizer {
   protected update(slots: readonly Slot[]): void {
     const [beta1, beta2] = this.betas;
     // As AdamStep in native/core/kernels.h reads them. Both averages start from zero, and the first two undo that bias.
-    const settings = this.settings(slots, 4, ({ rate, steps, weightDecay = 0 }) => [
+    const settings = this.settings(slots, 4, ({ rate, steps, group: { weightDecay } }) => [
       rate / (1 - beta1 ** steps),
       1 / Math.sqrt(1 - beta2 ** steps),
       ...(this.decoupled ? [0, 1 - rate * weightDecay] : [weightDecay, 1]),

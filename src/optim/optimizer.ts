@@ -24,9 +24,20 @@ export interface ParameterGroup extends OptimizerOptions {
 
 export type Parameters = Iterable<Tensor> | Iterable<ParameterGroup>;
 
+/** A group as an optimiser holds it. `lr` and `weightDecay` can be changed between steps. */
+export interface Group {
+  readonly params: readonly Tensor[];
+  /** Until the group is given one of its own, this is the optimiser's. */
+  lr: number | Schedule;
+  weightDecay: number;
+  /** What `lr` comes to at the next step. */
+  readonly rate: number;
+}
+
 /** One parameter, and what an optimiser knows about it. */
-export interface Slot extends OptimizerOptions {
+export interface Slot {
   readonly parameter: Tensor;
+  readonly group: Group;
   /** How many steps have found it with a gradient. */
   steps: number;
   /** The learning rate of the present step. */
@@ -55,6 +66,8 @@ export abstract class Optimizer {
   lr: number | Schedule;
   /** How many times `step` has been called. */
   steps = 0;
+  /** In the order given. Parameters that were given in no group make up one between them. */
+  readonly groups: readonly Group[];
   readonly #name = this.constructor.name;
   readonly #slots: Slot[];
   readonly #momentNames: readonly string[];
@@ -67,27 +80,52 @@ export abstract class Optimizer {
     this.lr = lr;
     this.#momentNames = momentNames;
     const slots = new Map<Tensor, Slot>();
+    const groups = new Map<object, Group & { params: Tensor[] }>();
+    const ungrouped: Partial<ParameterGroup> = {};
     for (const entry of checkList<Tensor | ParameterGroup>(this.#name, parameters)) {
-      const group = entry instanceof Tensor || !entry?.params ? { params: [entry as Tensor] } : entry;
-      checkOptions(`${this.#name}: a group`, group, ["params", "lr", "weightDecay"]);
-      const settings = {
-        lr: group.lr,
-        weightDecay: checkRange(this.#name, "weightDecay", group.weightDecay ?? weightDecay),
-      };
-      const rate = group.lr ?? lr;
-      if (typeof rate !== "function") checkRange(this.#name, "lr", rate);
-      for (const parameter of group.params instanceof Tensor ? [group.params] : checkList(this.#name, group.params)) {
+      const given = entry instanceof Tensor || !entry?.params ? ungrouped : entry;
+      const group = groups.get(given) ?? this.#group(given, weightDecay);
+      groups.set(given, group);
+      const { params = [entry as Tensor] } = given;
+      for (const parameter of params instanceof Tensor ? [params] : checkList(this.#name, params)) {
         checkFloating(this.#name, parameter);
+        if (parameter.dims.some((size, axis) => size > 1 && parameter.strides[axis] === 0)) {
+          throw new Error(`${this.#name}: ${show(parameter.dims)} is a broadcast view, whose elements share memory`);
+        }
         if (parameter.node) throw new Error(`${this.#name}: only a leaf can be optimised, not the result of an op`);
-        const earlier = slots.get(parameter);
-        if (earlier && (earlier.lr !== settings.lr || earlier.weightDecay !== settings.weightDecay)) {
+        const earlier = slots.get(parameter)?.group;
+        if (earlier && (earlier.lr !== group.lr || earlier.weightDecay !== group.weightDecay)) {
           throw new Error(`${this.#name}: a parameter of shape ${show(parameter.shape)} is in two different groups`);
         }
-        slots.set(parameter, { parameter, ...settings, steps: 0, rate: 0, moments: new Map() });
+        if (earlier) continue;
+        group.params.push(parameter);
+        slots.set(parameter, { parameter, group, steps: 0, rate: 0, moments: new Map() });
       }
     }
     if (slots.size === 0) throw new Error(`${this.#name}: there are no parameters to optimise`);
     this.#slots = [...slots.values()];
+    this.groups = Object.freeze([...groups.values()]);
+    for (const { params } of this.groups) Object.freeze(params);
+  }
+
+  /** An empty group. It is sealed, so that a misspelt setting is an error. */
+  #group(given: Partial<ParameterGroup>, fallback: number): Group & { params: Tensor[] } {
+    let { lr, weightDecay = fallback } = checkOptions(`${this.#name}: a group`, given, ["params", "lr", "weightDecay"]);
+    const [optimizer, name] = [this, this.#name];
+    if (typeof (lr ?? this.lr) !== "function") checkRange(name, "lr", (lr ?? this.lr) as number);
+    return Object.seal({
+      params: [],
+      weightDecay: checkRange(name, "weightDecay", weightDecay),
+      get lr() {
+        return lr ?? optimizer.lr;
+      },
+      set lr(value) {
+        lr = value;
+      },
+      get rate() {
+        return checkRange(name, "lr", typeof this.lr === "function" ? this.lr(optimizer.steps + 1) : this.lr);
+      },
+    });
   }
 
   /** Changes the parameters in place. They all have gradients, are on one device, and sum in one type. */
@@ -117,11 +155,10 @@ export abstract class Optimizer {
   step(): void {
     const live = this.#slots.filter(({ parameter }) => parameter.grad);
     everyRun(() => {
-      const rates = this.#slots.map(({ lr = this.lr }) =>
-        checkRange(this.#name, "lr", typeof lr === "function" ? lr(this.steps + 1) : lr),
-      );
+      for (const { weightDecay } of this.groups) checkRange(this.#name, "weightDecay", weightDecay);
+      const rates = new Map(this.groups.map((group) => [group, group.rate]));
       this.steps++;
-      for (const [i, slot] of this.#slots.entries()) slot.rate = rates[i];
+      for (const slot of live) slot.rate = rates.get(slot.group) as number;
       for (const slot of live) slot.steps++;
     });
     const kindOf = ({ parameter }: Slot): string => `${parameter.device} ${accumulatorOf(parameter.dtype)}`;

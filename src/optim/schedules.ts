@@ -24,3 +24,40 @@ export function noam(options: { dModel: number; warmup?: number }): Schedule {
   checkPositive("noam", { dModel, warmup });
   return inverseSqrt({ peak: (dModel * warmup) ** -0.5, warmup });
 }
+
+/** A rise in a straight line to `peak` at step `warmup`, and a fall to `end` at step `steps`, where it then stays. */
+export interface DecayOptions {
+  peak: number;
+  /** Default 0. */
+  warmup?: number;
+  steps: number;
+  /** Default 0. */
+  end?: number;
+}
+
+/** `left` gives the share of the fall that is still to come, from the share of its steps that have passed. */
+function decay(name: string, options: DecayOptions, left: (progress: number) => number): Schedule {
+  const { peak, warmup = 0, steps, end = 0 } = checkOptions(name, options, ["peak", "warmup", "steps", "end"]);
+  checkPositive(name, { peak, steps });
+  for (const [key, value, limit, most] of [
+    ["warmup", warmup, "steps", steps],
+    ["end", end, "peak", peak],
+  ] as const) {
+    if (typeof value === "number" && value >= 0 && value <= most) continue;
+    throw new RangeError(`${name}: ${key} must be from 0 to ${limit}, which is ${most}, got ${describe(value)}`);
+  }
+  return (step) => {
+    if (warmup > 0 && step <= warmup) return (peak * step) / warmup;
+    return step >= steps ? end : end + (peak - end) * left((step - warmup) / (steps - warmup));
+  };
+}
+
+/** Warms up, and then falls along half a period of a cosine (Loshchilov and Hutter, 2017). */
+export function cosine(options: DecayOptions): Schedule {
+  return decay("cosine", options, (progress) => (1 + Math.cos(Math.PI * progress)) / 2);
+}
+
+/** Warms up, and then falls in a straight line. */
+export function linearDecay(options: DecayOptions): Schedule {
+  return decay("linearDecay", options, (progress) => 1 - progress);
+}

@@ -1,4 +1,4 @@
-import { map } from "../tensor/kernels.js";
+import { empty, mapInto } from "../tensor/kernels.js";
 import { checkOptions } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
@@ -15,25 +15,24 @@ export class SGD extends Optimizer {
   readonly momentum: number;
 
   constructor(parameters: Parameters, options: SGDOptions = {}) {
-    // Adam's settings are let through, so that one object can serve every optimiser.
-    const { momentum = 0 } = checkOptions("SGD", options, ["lr", "momentum", "weightDecay", "betas", "eps"]);
+    const { momentum = 0 } = checkOptions("SGD", options, ["lr", "momentum", "weightDecay"]);
     super(parameters, options, checkRange("SGD", "momentum", momentum) > 0 ? ["velocity"] : []);
     this.momentum = momentum;
   }
 
   protected update(slots: readonly Slot[]): void {
-    const rates = this.settings(slots, 1, ({ rate }) => [rate]);
-    for (const [i, slot] of slots.entries()) scope(() => this.#descend(slot, rates.alias([], [], i)));
+    const settings = this.settings(slots, 2, ({ rate, group }) => [-rate, group.weightDecay]);
+    const setting = (at: number): Tensor => settings.alias([], [], at);
+    for (const [i, slot] of slots.entries()) scope(() => this.#descend(slot, setting(2 * i), setting(2 * i + 1)));
   }
 
-  #descend(slot: Slot, rate: Tensor): void {
-    const { parameter, weightDecay } = slot;
-    const gradient = parameter.grad as Tensor;
-    let direction = weightDecay ? gradient.add(parameter.mul(weightDecay)) : gradient;
+  #descend(slot: Slot, step: Tensor, weightDecay: Tensor): void {
+    const { parameter } = slot;
+    let direction = mapInto(empty(parameter.dims, step), "mulAdd", parameter, weightDecay, parameter.grad as Tensor);
     if (this.momentum > 0) {
       const velocity = this.moment(slot, "velocity");
-      direction = velocity.assign(velocity.mul(this.momentum).add(direction.to(velocity.dtype))).to(parameter.dtype);
+      direction = mapInto(velocity, "mulAdd", velocity, this.momentum, direction);
     }
-    parameter.assign(parameter.sub(map("mul", direction, rate)));
+    mapInto(parameter, "mulAdd", direction, step, parameter);
   }
 }

@@ -132,6 +132,14 @@ export function arange(n: number, options: TensorOptions = {}): Tensor {
   return mapInto(x, "copy", counted);
 }
 
+/** The identity matrix of n rows. */
+export function eye(n: number, options: TensorOptions = {}): Tensor {
+  const x = mapInto(allocate("eye", [n, n], options), "copy", 0);
+  using diagonal = x.alias([n], [n + 1]);
+  mapInto(diagonal, "copy", 1);
+  return x;
+}
+
 /** Whole numbers from a user, as an int32 tensor that the caller may not dispose. */
 export function asIndices(op: string, name: string, values: Tensor | ArrayLike<number>, device: Device): Tensor {
   if (!isList(values)) {

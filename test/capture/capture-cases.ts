@@ -2,7 +2,7 @@
 import * as assert from "uvu/assert";
 import * as heed from "../../src/index.js";
 import { KeyValueCache, Linear, TransformerEncoder } from "../../src/nn/index.js";
-import { Adam, AdamW, clipGradNorm, SGD } from "../../src/optim/index.js";
+import { Adam, AdamW, clipGradNorm, Muon, SGD } from "../../src/optim/index.js";
 import { assertClose, assertThrows, flat, leakedBy } from "../helpers.js";
 
 const { autocast, capture, keep, manualSeed, noGrad, randn, scope, tensor } = heed;
@@ -27,6 +27,11 @@ export function captureCases(test, device) {
   const OPTIMIZERS = {
     Adam: (params, lr) => new Adam(params, { lr, weightDecay: 0.1 }),
     AdamW: (params, lr) => new AdamW(params, { lr }),
+    Muon: (params, lr) =>
+      new Muon(
+        params.filter((x) => x.shape.length > 1),
+        { lr },
+      ),
     SGD: (params, lr) => new SGD(params, { lr, momentum: 0.9 }),
   };
   for (const [name, make] of Object.entries(OPTIMIZERS)) {
@@ -39,6 +44,7 @@ export function captureCases(test, device) {
           const optimizer = make(model.parameters(), (step) => 0.1 / step);
           const step = wrap(({ x }) => {
             optimizer.zeroGrad();
+            for (const x of model.parameters()) x.grad = null;
             const loss = autocast(dtype, () => model.forward(x).sin().mean());
             loss.backward();
             clipGradNorm(model.parameters(), 0.5);
@@ -47,6 +53,7 @@ export function captureCases(test, device) {
           });
           const losses = [3, 3, 5, 3, 5, 3].map((length, i) => {
             if (i === 3) optimizer.lr = 0.3;
+            if (i === 3) optimizer.groups[0].weightDecay = 0.2;
             if (i === 4) manualSeed(2 ** 40);
             if (i === 5) noGrad(() => model.parameters()[0].assign(0.25));
             return step({ x: random(2, length, 8) }).loss.item();

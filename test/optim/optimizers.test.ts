@@ -1,8 +1,8 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { manualSeed, randn, scope, tensor } from "../../src/index.js";
+import { manualSeed, noGrad, randn, scope, tensor } from "../../src/index.js";
 import { Linear } from "../../src/nn/index.js";
-import { Adam, AdamW, SGD } from "../../src/optim/index.js";
+import { Adam, AdamW, Muon, SGD } from "../../src/optim/index.js";
 import { assertNear, F64, leaked, values } from "../nn/helpers.js";
 
 const leaf = (data, options = F64) => tensor(data, { ...options, requiresGrad: true });
@@ -95,6 +95,73 @@ test("the rate can be changed between steps", () => {
   optimizer.lr = 1;
   descend(optimizer, x);
   assertNear(x, 0.25);
+});
+
+test("a group's rate and decay can be read and set, and follow the optimiser's until they are", () => {
+  const [a, b, c] = [leaf(1), leaf(1), leaf(1)];
+  const optimizer = new SGD([a, { params: b, lr: (step) => step / 8 }, c, a], { lr: 0.5 });
+  const [loose, own] = optimizer.groups;
+  assert.ok(loose.params.length === 2 && loose.params[1] === c && own.params[0] === b);
+  optimizer.lr = 0.25;
+  assert.equal([loose.lr, loose.rate, own.rate], [0.25, 0.25, 0.125]);
+  loose.lr *= 2;
+  own.weightDecay = 1;
+  descend(optimizer, a, b, c);
+  assertNear([a, b, c].map(values), [0.5, 0.75, 0.5]);
+  assert.equal([optimizer.lr, own.rate], [0.25, 0.25]);
+  assert.throws(() => Object.assign(own, { learningRate: 1 }), TypeError);
+});
+
+/** One matrix's step, as Jordan et al. write it. */
+function muonStep(x, velocity, lr) {
+  const gradient = x.mul(x);
+  velocity.assign(velocity.mul(0.9).add(gradient));
+  let update = velocity.mul(0.9).add(gradient).reshape([x.shape[0], -1]);
+  update = update.div(update.mul(update).sum().sqrt().add(1e-7));
+  for (let i = 0; i < 5; i++) {
+    const gram = update.matmul(update.transpose());
+    update = update.mul(3.4445).add(gram.mul(-4.775).add(gram.matmul(gram).mul(2.0315)).matmul(update));
+  }
+  return x.assign(
+    x.mul(1 - lr * 0.1).sub(update.mul(lr * 0.2 * Math.sqrt(Math.max(...update.shape))).reshape(x.shape)),
+  );
+}
+
+for (const [dtype, precision, tolerance] of [
+  ["float64", undefined, 1e-10],
+  ["float32", "bfloat16", 0.01],
+]) {
+  test(`Muon in ${precision ?? dtype} follows its formula for wide and tall matrices, each at its group's rate`, () => {
+    manualSeed(1);
+    const xs = [
+      [3, 20],
+      [20, 3],
+      [3, 20],
+      [4, 2, 9],
+    ].map((shape) => randn(shape, { dtype, requiresGrad: true }));
+    const [copies, velocities] = [1, 0].map((factor) => xs.map((x) => x.detach().mul(factor)));
+    const optimizer = new Muon([{ params: xs[0], lr: 0.02 }, ...xs.slice(1)], { lr: 0.05, momentum: 0.9, precision });
+    for (let step = 0; step < 3; step++) {
+      descend(optimizer, ...xs);
+      for (const [i, x] of xs.entries())
+        assertNear(x, values(muonStep(copies[i], velocities[i], i ? 0.05 : 0.02)), tolerance);
+    }
+  });
+}
+
+test("Muon continues from its state to the same bits, leaks nothing, and refuses a vector", () => {
+  const [x, y] = [0, 1].map(() => randn([3, 4], { requiresGrad: true }));
+  const [first, second] = [x, y].map((each) => new Muon([each], { lr: 0.1 }));
+  descend(first, x);
+  noGrad(() => y.assign(x));
+  scope(() => second.loadStateDict(first.stateDict()));
+  assert.is(
+    leaked(() => descend(first, x)),
+    0,
+  );
+  descend(second, y);
+  assert.equal(values(y), values(x));
+  assert.throws(() => new Muon(new Linear(2, 2).parameters()), /Muon: \[2\] is no matrix/);
 });
 
 test("a parameter with no gradient is left alone, and its bias correction waits for it", () => {

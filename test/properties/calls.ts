@@ -18,7 +18,7 @@ export function callsOn(device) {
   const packed = { queryOffsets: [0, 1, 3], keyOffsets: [0, 2, 3], maxQueryLength: 2, maxKeyLength: 2 };
   const heads = () => x(1, 2, 3, 4);
   const work = () => x(2).exp();
-  const learned = () => Object.assign(x(2), { grad: plain(2) });
+  const learned = () => Object.assign(x(2, 2), { grad: plain(2, 2) });
 
   const functions = (module, table) =>
     Object.entries(table).flatMap(([names, args]) => names.split(" ").map((name) => [name, args, module[name]]));
@@ -208,9 +208,11 @@ export function callsOn(device) {
 
     ...optimizer("SGD", { lr: 0.1, momentum: 0.9, weightDecay: 0.1 }),
     ...optimizer("Adam", { lr: 0.1, betas: [0.9, 0.98], eps: 1e-9, weightDecay: 0.1 }),
+    ...optimizer("Muon", { lr: 0.1, momentum: 0.9, weightDecay: 0.1, precision: "bfloat16" }),
     ...optimizer("AdamW", { lr: 0.1, weightDecay: 0.1 }),
     ...functions(optim, {
       clipGradNorm: () => [[learned(), learned()], 1],
+      "cosine linearDecay": () => [{ peak: 1, warmup: 2, steps: 4, end: 0.1 }],
       noam: () => [{ dModel: 4, warmup: 2 }],
       inverseSqrt: () => [{ peak: 1, warmup: 2 }],
     }),
