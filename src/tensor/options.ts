@@ -19,7 +19,7 @@ export function checkOptions<Options>(op: string, options: Options, known: reado
 /** Returns `value`, which must be a whole number from `least` to `most`, and one that a double holds exactly. */
 export function checkCount(op: string, name: string, value: number, least: number, most = Infinity): number {
   if (Number.isSafeInteger(value) && value >= least && value <= most) return value;
-  const limit = most < Infinity ? most : value > Number.MAX_SAFE_INTEGER && "2^53 - 1";
+  const limit = most < Infinity ? most : Number.isInteger(value) && value > Number.MAX_SAFE_INTEGER && "2^53 - 1";
   const from = least > -Infinity;
   const bounds =
     limit === false ? (from ? `, ${least} or more` : "") : `${from ? ` from ${least}` : " up"} to ${limit}`;
