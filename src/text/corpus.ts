@@ -1,5 +1,5 @@
 import { checkCount, checkOptions } from "../tensor/options.js";
-import { type ReadOptions, readLines } from "./lines.js";
+import { collect, type ReadOptions, streamFile } from "./lines.js";
 import type { Tokenizer } from "./tokenizer.js";
 
 /** Sentences and their translations: `target[i]` translates `source[i]`. */
@@ -34,8 +34,8 @@ export async function readParallel(
   options: ReadOptions = {},
 ): Promise<ParallelText> {
   checkOptions("readParallel", options, ["encoding"]);
-  const source = await readLines(sourcePath, options);
-  const target = await readLines(targetPath, options);
+  const source = await collect(streamFile(sourcePath, options));
+  const target = await collect(streamFile(targetPath, options));
   checkAligned(sourcePath, source, targetPath, target);
   return { source, target };
 }

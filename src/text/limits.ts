@@ -1,7 +1,7 @@
 // What one line may cost. docs/formats.md lists every limit.
 
 /** In UTF-16 code units. A word of this length takes about 2 GB to learn a vocabulary from. */
-const MAX_LINE_LENGTH = 10_000_000;
+export const MAX_LINE_LENGTH = 10_000_000;
 
 /** NFC sorts a run of combining marks in quadratic time. No script has more than a handful in a row. */
 const MAX_MARKS = 1000;

@@ -4,7 +4,7 @@ import { TextDecoder } from "node:util";
 import { createGunzip } from "node:zlib";
 import { checkOptions } from "../tensor/options.js";
 import { fileError } from "./errors.js";
-import { checkLength, toNfc } from "./limits.js";
+import { checkLength, MAX_LINE_LENGTH, toNfc } from "./limits.js";
 
 /** How bytes become text. */
 export interface ReadOptions {
@@ -12,32 +12,86 @@ export interface ReadOptions {
   encoding?: string;
 }
 
+/** How a corpus is read. */
+export interface CorpusOptions extends ReadOptions {
+  signal?: AbortSignal;
+  /** Takes the file at face value, as the runs of format 1 did: only LF ends a line, and only a tab ends a cell. */
+  literal?: boolean;
+}
+
+/** Thrown for UTF-8 text that is read as something else, which can turn any bytes into the wrong characters. */
+export class WrongEncodingError extends Error {}
+
 const LF = 0x0a;
+
+/** How the files of WMT, IWSLT and translation memories begin. */
+const MARKUP =
+  /^\s*(<\?xml\s|<!DOCTYPE\s|<(refset|srcset|tstset|mteval|dataset|doc|seg|tmx|xliff)\s+\w+=|<url>http|\{\\rtf)/i;
 
 /** Reads a text file as lines, by the rules of `streamLines`. One whose name ends in .gz is gzipped. */
 export async function readLines(path: string, options: ReadOptions = {}): Promise<string[]> {
-  checkOptions("readLines", options, ["encoding"]);
-  const groups: string[][] = [];
-  for await (const lines of streamFile(path, options)) groups.push(lines);
-  return groups.flat();
+  return collect(streamLines(fileChunks(path), path, checkOptions("readLines", options, ["encoding"])));
 }
 
-/** Yields a file's lines in groups, without holding them all. */
-export function streamFile(path: string, { encoding }: ReadOptions = {}): AsyncGenerator<string[]> {
-  return streamLines(fileChunks(path), path, { encoding });
+export async function collect(groups: AsyncIterable<string[]>): Promise<string[]> {
+  const all: string[][] = [];
+  for await (const lines of groups) all.push(lines);
+  return all.flat();
+}
+
+/** Yields the lines of a file that must be plain text, in groups, without holding them all. */
+export function streamText(path: string, options: CorpusOptions): AsyncGenerator<string[]> {
+  const groups = decodeLines(fileChunks(path, options.signal), path, options);
+  return options.literal ? groups : refusingMarkup(path, groups);
+}
+
+/** `streamText` for a file with a sentence on each line. One named .csv is a spreadsheet's column, which quotes some. */
+export async function* streamFile(path: string, options: CorpusOptions = {}): AsyncGenerator<string[]> {
+  const isColumn = !options.literal && /\.csv(\.gz)?$/i.test(path);
+  for await (const lines of streamText(path, options))
+    yield isColumn ? lines.map((line) => unquoted(line) ?? line) : lines;
+}
+
+/** The text of a cell that is quoted by the rules of CSV, or undefined for any other. */
+export function unquoted(cell: string): string | undefined {
+  if (cell.length < 2 || !cell.startsWith('"') || !cell.endsWith('"')) return undefined;
+  const inside = cell.slice(1, -1);
+  return inside.replaceAll('""', "").includes('"') ? undefined : inside.replaceAll('""', '"');
+}
+
+/** Passes lines on, unless the first of them opens a marked-up document, whose tags would count as words. */
+export async function* refusingMarkup(name: string, groups: AsyncIterable<string[]>): AsyncGenerator<string[]> {
+  let first: string | undefined;
+  for await (const lines of groups) {
+    first ??= lines.find((line) => line.trim() !== "");
+    if (first && MARKUP.test(first)) {
+      const kind = first.includes("\\rtf") ? "RTF" : "SGML or XML";
+      throw new Error(
+        `${name}: is ${kind}, whose tags would count as words; give plain text, with a sentence on each line`,
+      );
+    }
+    yield lines;
+  }
 }
 
 /**
- * Yields the lines that each chunk completes, as soon as it arrives. Only LF ends a line. Lines come in NFC, without
- * their LF or CRLF and without a leading byte-order mark. `name` stands for the input in errors.
+ * Yields the lines that each chunk completes, as soon as it arrives. LF ends a line, or CR in text that has no LF. Lines
+ * come in NFC, without their ending and without a leading byte-order mark. `name` stands for the input in errors.
  */
 export async function* streamLines(
   chunks: AsyncIterable<Uint8Array>,
   name: string,
   options: ReadOptions = {},
 ): AsyncGenerator<string[]> {
-  const { encoding = "utf-8" } = checkOptions("streamLines", options, ["encoding"]);
-  const decoder = new LineDecoder(name, encoding);
+  yield* decodeLines(chunks, name, checkOptions("streamLines", options, ["encoding"]));
+}
+
+async function* decodeLines(
+  chunks: AsyncIterable<Uint8Array>,
+  name: string,
+  { encoding = "utf-8", literal = false }: CorpusOptions,
+): AsyncGenerator<string[]> {
+  const decoder = new LineDecoder(name, encoding, literal);
   for await (const chunk of chunks) {
     const lines: string[] = [];
     try {
@@ -47,16 +101,20 @@ export async function* streamLines(
       if (lines.length > 0) yield lines;
     }
   }
-  const last = decoder.end();
+  const last = [...decoder.end()];
   if (last.length > 0) yield last;
 }
 
-async function* fileChunks(path: string): AsyncGenerator<Uint8Array> {
+async function* fileChunks(path: string, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
   try {
     const file = createReadStream(path);
     // An error in either stream is thrown by the last, so the callback has nothing to do.
-    yield* /\.gz$/i.test(path) ? pipeline(file, createGunzip(), () => {}) : file;
+    for await (const chunk of /\.gz$/i.test(path) ? pipeline(file, createGunzip(), () => {}) : file) {
+      signal?.throwIfAborted();
+      yield chunk;
+    }
   } catch (error) {
+    signal?.throwIfAborted();
     throw fileError(path, error);
   }
 }
@@ -66,36 +124,74 @@ class LineDecoder {
   readonly #decoder: TextDecoder;
   #lineNumber = 1;
   #unfinished = "";
+  /** Whether CR ends a line. That is open until an LF comes, or the text ends or outgrows a line without one. */
+  #crEnds: boolean | undefined;
+  /** Under another encoding, a decoder of UTF-8 for as long as the bytes are valid as that. */
+  #utf8: TextDecoder | undefined;
+  #utf8Differs = false;
 
-  constructor(name: string, encoding: string) {
+  constructor(name: string, encoding: string, literal: boolean) {
     this.#name = name;
     try {
       this.#decoder = new TextDecoder(encoding, { fatal: true });
     } catch (cause) {
       throw new Error(`${name}: unknown encoding "${encoding}"; try utf-8, utf-16le or windows-1252`, { cause });
     }
+    if (literal) this.#crEnds = false;
+    else if (this.#decoder.encoding !== "utf-8")
+      this.#utf8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
   }
 
   *write(chunk: Uint8Array): Generator<string> {
+    if (this.#lineNumber === 1 && Buffer.from(chunk.subarray(0, 4)).toString() === "PK\x03\x04") {
+      throw new Error(`${this.#name}: is a zip file, as .xlsx and .docx are; save it as text or CSV`);
+    }
+    this.#tryUtf8(chunk);
     // The decoder does not say where it failed, so it is fed a line's worth of bytes at a time.
     for (let start = 0; start < chunk.length; ) {
       const end = chunk.indexOf(LF, start) + 1 || chunk.length;
-      for (const [index, part] of this.#decode(chunk.subarray(start, end)).split("\n").entries()) {
-        if (index > 0) yield this.#finishLine();
-        this.#append(part);
-      }
+      yield* this.#take(this.#decode(chunk.subarray(start, end)), false);
       start = end;
     }
   }
 
-  end(): string[] {
-    this.#append(this.#decode());
-    if (this.#lineNumber === 1 && this.#unfinished.endsWith("\r") && this.#unfinished.slice(0, -1).includes("\r")) {
-      throw new Error(
-        `${this.#name}: its lines end in CR alone, and only LF ends a line; \`tr '\\r' '\\n'\` converts it`,
-      );
+  *end(): Generator<string> {
+    this.#tryUtf8();
+    if (this.#utf8 && this.#utf8Differs) {
+      throw new WrongEncodingError(`${this.#name}: is UTF-8, and would be garbled as ${this.#decoder.encoding}`);
     }
-    return this.#unfinished === "" ? [] : [this.#finishLine()];
+    yield* this.#take(this.#decode(), true);
+    if (this.#unfinished !== "") yield this.#finishLine();
+  }
+
+  #tryUtf8(bytes?: Uint8Array): void {
+    if (!this.#utf8) return;
+    try {
+      const text = this.#utf8.decode(bytes, { stream: bytes !== undefined });
+      if (text.includes("\0")) this.#utf8 = undefined;
+      // ASCII reads the same in every encoding but UTF-16.
+      this.#utf8Differs ||= (this.#decoder.encoding.startsWith("utf-16") ? /\n/ : /\P{ASCII}/u).test(text);
+    } catch {
+      this.#utf8 = undefined;
+    }
+  }
+
+  *#take(decoded: string, last: boolean): Generator<string> {
+    if (decoded.includes("\0")) throw this.#error("holds a NUL character, so this is UTF-16 or a binary file");
+    if (this.#crEnds === undefined && decoded.includes("\n")) this.#crEnds = false;
+    if (last || this.#unfinished.length + decoded.length > MAX_LINE_LENGTH + 1) this.#crEnds ??= true;
+    let text = decoded;
+    if (this.#crEnds) {
+      // A CR at the very end stays, since an LF may follow it.
+      text = (this.#unfinished + decoded).replace(/\r(?!\n|$)/g, "\n");
+      this.#unfinished = "";
+    }
+    for (const [index, part] of text.split("\n").entries()) {
+      if (index > 0) yield this.#finishLine();
+      if (part === "") continue;
+      this.#unfinished += part;
+      checkLength(this.#place, this.#unfinished.length - Number(part.endsWith("\r")));
+    }
   }
 
   /** With no bytes, checks that the input did not stop inside a character. */
@@ -109,13 +205,6 @@ class LineDecoder {
       }
       throw this.#error(`is not valid ${this.#decoder.encoding.toUpperCase()}`);
     }
-  }
-
-  #append(text: string): void {
-    if (text === "") return;
-    if (text.includes("\0")) throw this.#error("holds a NUL character, so this is UTF-16 or a binary file");
-    this.#unfinished += text;
-    checkLength(this.#place, this.#unfinished.length - Number(text.endsWith("\r")));
   }
 
   #finishLine(): string {

@@ -3,6 +3,7 @@
 import { deepEqual, equal, ok, throws } from "node:assert/strict";
 import { test } from "uvu";
 import { type BleuOptions, bleu, formatBleu } from "../../src/text/bleu.js";
+import { chrf } from "../../src/text/chrf.js";
 import { SCORE_TOKENIZERS } from "../../src/text/score-tokenizers.js";
 
 const hypotheses = [
@@ -67,11 +68,47 @@ test("empty, short and unrelated lines score zero", () => {
   equal(line("a b c d e", "x y z w"), "BLEU = 0.00 0.0/0.0/0.0/0.0 (BP = 1.000 ratio = 1.250 hyp_len = 5 ref_len = 4)");
 });
 
+test("zh takes each Chinese character and mark, and is the default for a Chinese reference", () => {
+  const result = bleu(
+    ["今天天气很好，“GPT-4”说了3.5次。", "𠀀𠀁 ok."],
+    ["今天的天气很好，“GPT-4”说了3.5次。", "𠀀𠀁 ok!"],
+  );
+  equal(formatBleu(result), "BLEU = 81.13 94.4/87.5/78.6/83.3 (BP = 0.946 ratio = 0.947 hyp_len = 18 ref_len = 19)");
+});
+
+test("a sentence scores 100 against itself in any script", () => {
+  for (const [line, tokenize] of [
+    ["今天天气很好。", "zh"],
+    ["我用iPhone和MacBook工作", "zh"],
+    ["今日はいい天気です。", "char"],
+    ["วันนี้อากาศดี", "char"],
+    ["오늘 날씨가 정말 좋다.", "13a"],
+    ["The word 天气 means weather.", "13a"],
+  ]) {
+    const result = bleu([line], [line]);
+    equal(`${result.score.toFixed(2)} ${result.tokenize}`, `100.00 ${tokenize}`);
+  }
+});
+
+test("several references give sacreBLEU's BLEU and chrF", () => {
+  const lines = ["the the cat sat on a mat", "it is very cold today"];
+  const references = [
+    ["the cat sat on the mat", "today it is very cold out there"],
+    ["a cat was sitting on a mat there", "it is cold today"],
+  ];
+  equal(
+    formatBleu(bleu(lines, references)),
+    "BLEU = 65.80 100.0/90.0/62.5/33.3 (BP = 1.000 ratio = 1.200 hyp_len = 12 ref_len = 10)",
+  );
+  equal(chrf(lines, references).score.toFixed(2), "69.48");
+  throws(() => bleu(lines, [references[0], ["a"]]), /hypotheses \(2\) and references \(1\) differ/);
+});
+
 test("bad arguments are named", () => {
   throws(() => bleu(["a"], ["a", "b"]), /hypotheses \(1\) and references \(2\) differ/);
   throws(() => bleu([], []), /no lines to score/);
-  throws(() => bleu(["a"], [["a"]] as never), /references must be an array of strings/);
-  throws(() => bleu(["a"], ["a"], { tokenize: "intl" as never }), /one of 13a, char, none, not "intl"/);
+  throws(() => bleu(["a"], [[1]] as never), /references must be an array of strings/);
+  throws(() => bleu(["a"], ["a"], { tokenize: "intl" as never }), /one of 13a, zh, char, none, not "intl"/);
 });
 
 test.run();

@@ -2,7 +2,7 @@ import { deepEqual, rejects } from "node:assert/strict";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { test } from "uvu";
-import { readLines, streamLines } from "../../src/text/lines.js";
+import { collect, readLines, streamFile, streamLines } from "../../src/text/lines.js";
 import { scratch, writeScratch } from "./helpers.js";
 
 function read(content: string | Uint8Array, encoding?: string): Promise<string[]> {
@@ -26,9 +26,43 @@ test("only LF ends a line", async () => {
   deepEqual(await read(`${line}\n`), [line]);
 });
 
-test("a file whose lines all end in CR alone is refused, and not read as one line", async () => {
-  await rejects(read("a\rb\r"), /input.txt: its lines end in CR alone/);
-  deepEqual([await read("a\rb"), await read("a\r")], [["a\rb"], ["a"]]);
+test("in a file with no LF, CR ends a line, however long the file is", async () => {
+  for (const text of ["a\r\rb\r", "a\r\rb", "\ufeffa\r\rb"]) deepEqual(await read(text), ["a", "", "b"]);
+  deepEqual([await read("a\r"), await read("\r"), await read("a\r\r")], [["a"], [""], ["a", ""]]);
+  const lines = Array.from({ length: 11_000 }, (_, i) => String(i).padEnd(1000, "x"));
+  deepEqual(await read(lines.join("\r")), lines);
+});
+
+test("UTF-8 is refused under another encoding, unless it reads the same", async () => {
+  await rejects(read("ok\nKäse\n", "latin1"), /input.txt: is UTF-8, and would be garbled as windows-1252/);
+  await rejects(read("\ufeffok\n", "latin1"), /is UTF-8/);
+  await rejects(read("odd\n", "utf-16le"), /is UTF-8/);
+  deepEqual(await read("ok\n", "latin1"), ["ok"]);
+  deepEqual(await read(Buffer.from("Fuß»\nKäse\n", "latin1"), "latin1"), ["Fuß»", "Käse"]);
+  deepEqual(await read(Buffer.from("ok\n", "utf16le"), "utf-16le"), ["ok"]);
+});
+
+test("a corpus that is SGML, XML, RTF or a workbook is refused, but text with tags in it is read", async () => {
+  const corpus = (text) => collect(streamFile(writeScratch("corpus", text)));
+  for (const start of ['<refset setid="x">', '\ufeff<?xml version="1.0"?>', '\n <seg id="1">a</seg>']) {
+    await rejects(corpus(`${start}\n`), /corpus: is SGML or XML, whose tags would count as words/);
+  }
+  await rejects(corpus("{\\rtf1\\ansi a}"), /corpus: is RTF/);
+  await rejects(corpus("PK\x03\x04\0"), /corpus: is a zip file/);
+  deepEqual(await corpus("<b>a</b>\n<?xml ?>"), ["<b>a</b>", "<?xml ?>"]);
+  deepEqual(await read("<?xml ?>"), ["<?xml ?>"]);
+});
+
+test("a spreadsheet's one column is unquoted, if the file's name says that it is one", async () => {
+  const text = '"a, ""b"""\n"c" d\n';
+  deepEqual(await collect(streamFile(writeScratch("one.csv", text))), ['a, "b"', '"c" d']);
+  deepEqual(await collect(streamFile(writeScratch("one.txt", text))), ['"a, ""b"""', '"c" d']);
+});
+
+test("a literal reading guesses nothing and refuses nothing new", async () => {
+  const literal = (text, encoding?) => collect(streamFile(writeScratch("old.csv", text), { literal: true, encoding }));
+  deepEqual(await literal("a\rb"), ["a\rb"]);
+  deepEqual(await literal('<?xml ?>\n"ä"\n', "latin1"), ["<?xml ?>", '"Ã¤"']);
 });
 
 test("a chunk may end anywhere, inside a character or a CRLF too", async () => {
