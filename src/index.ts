@@ -1,7 +1,9 @@
 // heed: tensors, ops and autograd.
 
+export { type BackwardOptions, type GradOptions, grad } from "./autograd/backward.js";
+export { checkpoint } from "./autograd/checkpoint.js";
 export { type GradcheckOptions, gradcheck } from "./autograd/gradcheck.js";
-export { type Context, defineOp, type Gradient, type OpResult } from "./autograd/graph.js";
+export { type Context, defineOp, type Gradient, type OpOptions, type OpResult } from "./autograd/graph.js";
 export { autocast, noGrad, unfused } from "./autograd/mode.js";
 export { type Captured, capture } from "./capture/capture.js";
 export { type OpProfile, type Profile, profile } from "./capture/profile.js";

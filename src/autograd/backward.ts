@@ -1,184 +1,157 @@
-// Reverse-mode differentiation. A node runs once every node that used its value has added to its gradient.
+// The chain rule, in reverse mode.
+//
+// The gradient of a value is the sum of what its users hand back for it. So go through the nodes newest first: by a
+// node's turn, all of its users have had theirs, its sum is whole, and it can hand a share on to each of its inputs.
+// With `createGraph` those steps are recorded like any other ops, and so can be differentiated in their turn.
 import { activity } from "../native/launch.js";
-import { touchesGradient } from "../native/observers.js";
 import { describe } from "../tensor/dtype.js";
-import { converted, copy, filled, map, mapInto, sumTo } from "../tensor/kernels.js";
-import { broadcastsTo, isContiguous, sameShape, show } from "../tensor/layout.js";
-import { mixable, precision } from "../tensor/precision.js";
-import { closeScope, openScope, scope } from "../tensor/scope.js";
-import { checkAlike, Tensor } from "../tensor/tensor.js";
-import { type Gradient, Node, type Target, targetOf } from "./graph.js";
-import { noGrad } from "./mode.js";
+import { filled } from "../tensor/kernels.js";
+import { sameShape, show } from "../tensor/layout.js";
+import { checkOptions } from "../tensor/options.js";
+import { precision } from "../tensor/precision.js";
+import { closeScope, emptyScope, openScope, scope } from "../tensor/scope.js";
+import { checkAlike, checkTensor, Tensor } from "../tensor/tensor.js";
+import { join, unjoin } from "./higher-order.js";
+import { withMode } from "./mode.js";
+import { Node, nodesBelow, type Target, targetOf } from "./node.js";
+import { notices } from "./notices.js";
+import { Sums, unshared } from "./sums.js";
 
-/** Whether `x` can be added to in place without anyone else seeing it. */
-function isPrivate(x: Tensor): boolean {
-  return x.store.holders === 1 && isContiguous(x.dims, x.strides);
+/** What becomes of the graph in a backward pass. */
+export interface BackwardOptions {
+  /** Record the pass itself, so that its gradients can be differentiated. */
+  createGraph?: boolean;
+  /** Keep what the ops saved, for another pass. By default, the same as `createGraph`. */
+  retainGraph?: boolean;
 }
 
-/** The sum so far, if it can be added to in place. A leaf's always is, as in PyTorch, whoever else is looking at it. */
-function writableSum(target: Target): Tensor | null {
-  if (target instanceof Tensor) touchesGradient(target, true);
-  if (target.accumulated?.disposed) target.accumulated = null;
-  const sum = target.accumulated;
-  if (!sum || (target instanceof Node && !isPrivate(sum))) return null;
-  sum.store.version++;
-  return sum;
+/** The options of `grad`. */
+export interface GradOptions extends BackwardOptions {
+  /** The gradient of the output. Only a scalar can leave it out. */
+  gradient?: Tensor;
 }
 
-/** `held` is outside every scope, and the target takes it over. */
-function setSum(target: Target, held: Tensor): void {
-  target.accumulated?.dispose();
-  target.accumulated = held;
+/** One pass: the nodes to run, in order; which targets to hand gradients to; and where they are added up. */
+interface Pass extends GradOptions {
+  op: string;
+  nodes: readonly Node[];
+  wanted: (target: Target) => boolean;
+  sums: Sums;
+  passed?: (node: Node) => void;
 }
 
-/** Adds a gradient that is outside every scope to a target's sum, and disposes it unless it has become that sum. */
-function addTo(target: Target, held: Tensor): void {
-  const sum = writableSum(target);
-  if (sum) mapInto(sum, "add", sum, held);
-  else if (!target.accumulated) setSum(target, target instanceof Node || isPrivate(held) ? held : copy(held).hold());
-  else if (isPrivate(held)) setSum(target, mapInto(held, "add", held, target.accumulated));
-  else setSum(target, map("add", target.accumulated, held).hold());
-  if (target.accumulated !== held) held.dispose();
-}
-
-/** Checks what an op returned for one argument, and sums it over the axes that broadcasting added. */
-function fit(node: Node, target: Target, gradient: unknown): Tensor {
-  if (gradient instanceof Tensor && mixable(gradient.dtype, target.dtype) && broadcastsTo(target.dims, gradient.dims)) {
-    return sumTo(gradient, target);
+/** Gives the gradient of a node's value to its backward function, and offers the results to its inputs. */
+function differentiate(node: Node, dy: unknown, { op, wanted, sums, createGraph = false }: Pass): void {
+  node.checkpoint?.restore();
+  node.check(op, createGraph); // again, in case it saved a leaf's gradient that this pass has added to
+  if (createGraph) join(node);
+  const { inputs, backward } = (createGraph && node.twin) || node;
+  const gradients = backward?.(dy as never);
+  if (!Array.isArray(gradients) || gradients.length < inputs.length) {
+    throw new TypeError(`${node.name}: backward must return an array of ${inputs.length}, one for each tensor`);
   }
-  const got = gradient instanceof Tensor ? `${gradient.dtype} ${show(gradient.dims)}` : describe(gradient);
-  throw new TypeError(`${node.name}: backward gave ${got} for an argument of ${target.dtype} ${show(target.dims)}`);
-}
-
-function checkRunnable(node: Node): void {
-  if (!node.backward) {
-    throw new Error(`backward: it has already run through this ${node.name}, and freed it. Compute the value again.`);
-  }
-  for (let saved = node.saved; saved; saved = saved.next) {
-    if (saved.tensor.store.version === saved.version) continue;
-    const shape = show(saved.tensor.dims);
-    throw new Error(`backward: a tensor of shape ${shape} that ${node.name} saved has since been changed in place`);
+  for (let i = 0; i < inputs.length; i++) {
+    const target = inputs[i];
+    if (target && gradients[i] && wanted(target)) sums.offer(node.name, target, gradients[i]);
   }
 }
 
-/** Lets an op add its gradient to a target's sum itself. */
-function addInPlace(node: Node, target: Target, add: (sum: Tensor | null) => Tensor): void {
-  const sum = fit(node, target, add(writableSum(target) ?? (target.accumulated && copy(target.accumulated))));
-  if (sum !== target.accumulated) setSum(target, sum.hold());
-}
-
-function runNode(node: Node, dy: Tensor, wanted: (target: Target) => boolean): void {
-  checkRunnable(node); // again, in case it saved a leaf's gradient that this pass has added to
-  const { inputs } = node;
-  const results = new Array<Tensor | undefined>(inputs.length);
+/** One node's turn, which runs as an op does: under its name, in its precision, and in a scope of its own. */
+function step(node: Node, pass: Pass): void {
   const outer = activity.op;
   const { autocast } = precision;
   const mark = openScope();
-  precision.autocast = node.autocast;
   activity.op = outer ?? node.backwardName;
   if (!outer) activity.call++;
+  precision.autocast = node.autocast;
+  node.lastUse = !pass.retainGraph;
   try {
-    const gradients: readonly Gradient[] | undefined = node.backward?.(dy);
-    if (!Array.isArray(gradients) || gradients.length < inputs.length) {
-      throw new TypeError(`${node.name}: backward must return an array of ${inputs.length}, one for each tensor`);
-    }
-    for (let i = 0; i < inputs.length; i++) {
-      const target = inputs[i];
-      if (!target || !gradients[i] || !wanted(target)) continue;
-      if (typeof gradients[i] === "function") addInPlace(node, target, gradients[i]);
-      else results[i] = fit(node, target, gradients[i]).hold();
-    }
+    const dy = pass.sums.take(node);
+    if (!dy) return;
+    differentiate(node, dy, pass);
     // With the temporaries and saved values gone, most results have one holder and can become sums without a copy.
-    closeScope(mark);
-    openScope();
-    dy.dispose();
-    if (node.saved) node.forget();
-    for (let i = 0; i < inputs.length; i++) {
-      const result = results[i];
-      if (result) addTo(inputs[i] as Target, result);
-    }
-  } catch (error) {
-    for (const [i, result] of results.entries()) if (result !== inputs[i]?.accumulated) result?.dispose();
-    throw error;
+    emptyScope(mark);
+    if (node.lastUse && node.saved) node.forget();
+    pass.sums.settle();
   } finally {
+    if (pass.createGraph) unjoin(node);
     activity.op = outer;
     precision.autocast = autocast;
     closeScope(mark);
   }
 }
 
-let passes = 0;
-
-/** The nodes below `root`, each now waiting for its users. Throws before any gradient changes if one cannot run. */
-function nodesBelow(root: Node): Node[] {
-  const [nodes, pass] = [[root], ++passes];
-  for (const node of nodes) {
-    checkRunnable(node);
-    for (const input of node.inputs) {
-      if (!(input instanceof Node)) continue;
-      if (input.pass !== pass) nodes.push(input);
-      input.waiting = input.pass === pass ? input.waiting + 1 : 1;
-      input.pass = pass;
-    }
-  }
-  return nodes;
-}
-
-/** A view of `gradient`, or a copy if it is the `grad` of a leaf that these nodes will add to while they read it. */
-function unshared(gradient: Tensor, nodes: readonly Node[]): Tensor {
-  const owns = (input: Target | null): boolean =>
-    input instanceof Tensor && input.accumulated?.disposed === false && input.accumulated.store === gradient.store;
-  return nodes.some((node) => node.inputs.some(owns)) ? copy(gradient) : gradient.alias();
-}
-
-/**
- * Adds the gradient of `y` to the `grad` of every leaf below it, or only of those in `leaves`.
- * `complete` is told of each leaf as soon as the last node that uses it has run.
- */
-export function backward(
-  y: Tensor,
-  gradient?: Tensor,
-  leaves?: ReadonlySet<Tensor>,
-  complete?: (leaf: Tensor) => void,
-): void {
-  checkAlike("backward", y, gradient);
-  const root = targetOf(y);
-  if (!root) throw new Error("backward: this tensor was not computed from any that has requiresGrad, or noGrad was on");
-  if (gradient ? !sameShape(gradient.dims, y.dims) : y.size !== 1) {
-    const got = gradient ? show(gradient.dims) : "none";
-    throw new RangeError(`backward: a tensor of shape ${show(y.dims)} needs a gradient of that shape, got ${got}`);
-  }
-  const wanted = (target: Target): boolean =>
-    target instanceof Node || (target.requiresGrad && !target.disposed && (leaves?.has(target) ?? true));
-  const nodes = root instanceof Node ? nodesBelow(root) : [];
-  const seed = (): Tensor => (gradient ? converted(unshared(gradient, nodes), y.dtype) : filled(y.dims, y, 1));
-  if (wanted(root)) scope(() => addTo(root, seed().hold()));
-  if (!(root instanceof Node)) return;
-
-  const uses = new Map<Target | null, number>();
-  if (complete) for (const node of nodes) for (const x of node.inputs) uses.set(x, (uses.get(x) ?? 0) + 1);
-  const ready = [root];
+function propagate(y: Tensor, root: Target, given: Pass): void {
+  const { op, nodes, sums, gradient } = given;
+  const [createGraph, retainGraph] = [given.createGraph, given.retainGraph ?? given.createGraph].map(Boolean);
+  const pass = { ...given, createGraph, retainGraph };
+  for (const node of nodes) node.check(op, createGraph); // before any gradient changes
   try {
-    noGrad(() => {
-      for (let node = ready.pop(); node; node = ready.pop()) {
-        if (node.accumulated) runNode(node, node.accumulated, wanted);
-        node.accumulated = null;
-        // Below 0, a backward function has started a pass of its own through that node, which must not go unnoticed.
-        for (const input of node.inputs) if (input instanceof Node && --input.waiting <= 0) ready.push(input);
-        if (!complete) continue;
-        for (const x of node.inputs) {
-          uses.set(x, (uses.get(x) ?? 0) - 1);
-          if (x instanceof Tensor && uses.get(x) === 0) complete(x);
-        }
+    withMode(op, "recording", createGraph, () => {
+      if (pass.wanted(root)) sums.start(op, root, () => (gradient ? unshared(gradient, nodes) : filled(y.dims, y, 1)));
+      for (const node of nodes) {
+        step(node, pass);
+        pass.passed?.(node);
       }
     });
-  } catch (error) {
-    for (const node of nodes) {
-      node.accumulated?.dispose();
-      node.accumulated = null;
-    }
-    throw error;
   } finally {
-    root.forget();
+    if (!retainGraph && nodes[0] === root) nodes[0].forget();
+  }
+}
+
+function checkRoot(op: string, y: Tensor, gradient: Tensor | undefined): Target {
+  checkAlike(op, y, gradient);
+  const root = targetOf(y);
+  if (!root) throw new Error(`${op}: this tensor was not computed from any that has requiresGrad, or noGrad was on`);
+  if (gradient ? sameShape(gradient.dims, y.dims) : y.size === 1) return root;
+  const got = gradient ? show(gradient.dims) : "none";
+  throw new RangeError(`${op}: a tensor of shape ${show(y.dims)} needs a gradient of that shape, got ${got}`);
+}
+
+/** Adds the gradient of `y` to the `grad` of every leaf below it. `complete` hears of each as soon as it is whole. */
+export function backward(y: Tensor, options: GradOptions = {}, complete?: (leaf: Tensor) => void): void {
+  const root = checkRoot("backward", y, options.gradient);
+  const [nodes, sums] = [nodesBelow([root]), new Sums()];
+  const wanted = (target: Target): boolean => target instanceof Node || (target.requiresGrad && !target.disposed);
+  try {
+    propagate(y, root, {
+      ...options,
+      op: "backward",
+      nodes,
+      wanted,
+      sums,
+      passed: complete && notices(nodes, complete),
+    });
+  } finally {
+    sums.dispose();
+  }
+}
+
+function checkInput(x: Tensor, i: number): Target {
+  checkTensor(`grad: input ${i}`, x);
+  const target = targetOf(x);
+  if (!target) throw new Error(`grad: input ${i} does not have requiresGrad`);
+  return target;
+}
+
+/** The gradient of `output` for each of `inputs`, or null for one that it does not depend on. No `grad` is changed. */
+export function grad(output: Tensor, inputs: Tensor | readonly Tensor[], options: GradOptions = {}): (Tensor | null)[] {
+  const { gradient, createGraph } = checkOptions("grad", options, ["gradient", "createGraph", "retainGraph"]);
+  const root = checkRoot("grad", output, gradient);
+  const list = inputs instanceof Tensor ? [inputs] : inputs;
+  if (!Array.isArray(list)) throw new TypeError(`grad: expected an array of inputs, got ${describe(inputs)}`);
+  const targets = Array.from(list, checkInput);
+  // Only the nodes between the output and the inputs run: going up from the oldest input, those that use what is wanted.
+  const oldest = targets.reduce((id, x) => Math.min(id, x instanceof Node ? x.id : 0), Infinity);
+  const [asked, between] = [new Set(targets), new Set<Node>()];
+  const wanted = (x: Target | null): boolean =>
+    x !== null && (asked.has(x) || (x instanceof Node && between.has(x.producer)));
+  for (const node of nodesBelow([root], oldest).reverse()) if (node.inputs.some(wanted)) between.add(node);
+  const sums = new Sums(asked);
+  try {
+    propagate(output, root, { ...options, op: "grad", nodes: [...between].reverse(), wanted, sums });
+    return withMode("grad", "recording", Boolean(createGraph), () => scope(() => targets.map((x) => sums.result(x))));
+  } finally {
+    sums.dispose();
   }
 }

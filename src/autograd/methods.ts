@@ -4,17 +4,21 @@ import { copy, mapInto } from "../tensor/kernels.js";
 import { broadcastsTo, sameShape, show } from "../tensor/layout.js";
 import "../tensor/read.js";
 import { touchesGradient } from "../native/observers.js";
+import { checkOptions } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { addMethods, checkAlike, checkTensor, scoped, Tensor } from "../tensor/tensor.js";
-import { backward } from "./backward.js";
+import { type BackwardOptions, backward } from "./backward.js";
 import { mode } from "./mode.js";
+import type { Node } from "./node.js";
 
 declare module "../tensor/tensor.js" {
   interface Tensor {
     /** What `backward` has added up for this leaf. Setting it stores a copy. It is freed with the leaf, unless kept. */
     grad: Tensor | null;
     /** Adds this tensor's gradient to the `grad` of each leaf it came from. Only a scalar can leave `gradient` out. */
-    backward(gradient?: Tensor): void;
+    backward(gradient?: Tensor | null, options?: BackwardOptions): void;
+    /** Makes `backward` add to this tensor's `grad` though it is no leaf, and returns it. */
+    retainGrad(): Tensor;
     /** A view of the same values that is outside the graph. */
     detach(): Tensor;
     /** Overwrites the values in place, and so those of every view. `other` broadcasts. It is not differentiable. */
@@ -40,7 +44,19 @@ function assign(x: Tensor, other: Tensor | number): Tensor {
 
 addMethods({
   assign,
-  backward: (y: Tensor, gradient?: Tensor) => backward(y, gradient),
+  backward(y: Tensor, gradient?: Tensor | null, options: BackwardOptions = {}) {
+    if (gradient?.constructor === Object) {
+      throw new TypeError("backward: the options come after the gradient: use backward(null, { … })");
+    }
+    const { createGraph, retainGraph } = checkOptions("backward", options, ["createGraph", "retainGraph"]);
+    backward(y, { gradient: gradient ?? undefined, createGraph, retainGraph });
+  },
+  retainGrad(x: Tensor) {
+    checkTensor("retainGrad", x);
+    if (!x.requiresGrad) throw new Error("retainGrad: this tensor does not have requiresGrad");
+    if (x.node) (x.node as Node).retained = x;
+    return x;
+  },
   detach(x: Tensor) {
     checkTensor("detach", x);
     return x.alias();

@@ -3,6 +3,7 @@
 import { mode } from "../autograd/mode.js";
 import { observers, recordInto } from "../native/observers.js";
 import { empty, mapInto } from "../tensor/kernels.js";
+import { mapLeaves, mapTensors, tensorsIn } from "../tensor/nested.js";
 import { checkFunction } from "../tensor/options.js";
 import { precision } from "../tensor/precision.js";
 import { callSynchronous, type Synchronous, scope, scopeHolding } from "../tensor/scope.js";
@@ -15,26 +16,6 @@ export type Captured<Args extends unknown[], Result> = ((...args: Args) => Resul
 
 /** The one that has gone longest unused makes way. */
 const MOST_RECORDINGS = 64;
-
-const MOST_LEVELS = 64;
-
-/** `value`, with each member of its arrays, Maps and plain objects put through `f`. */
-function mapLeaves(value: unknown, f: (leaf: unknown) => unknown, level = 0): unknown {
-  if (typeof value !== "object" || value === null) return f(value);
-  if (level > MOST_LEVELS)
-    throw new RangeError(`capture: a value is inside itself, or over ${MOST_LEVELS} levels deep`);
-  const inner = (member: unknown): unknown => mapLeaves(member, f, level + 1);
-  if (Array.isArray(value)) return value.map(inner);
-  if (value instanceof Map) return new Map([...value].map(([key, member]) => [key, inner(member)]));
-  const prototype = Object.getPrototypeOf(value);
-  if (prototype !== Object.prototype && prototype !== null) return f(value);
-  const copy = Object.fromEntries(Object.entries(value).map(([key, member]) => [key, inner(member)]));
-  return prototype ? copy : Object.setPrototypeOf(copy, null);
-}
-
-function mapTensors<T>(value: T, f: (x: Tensor) => Tensor): T {
-  return mapLeaves(value, (leaf) => (leaf instanceof Tensor ? f(leaf) : leaf)) as T;
-}
 
 const identities = new WeakMap<object, number>();
 let nextIdentity = 0;
@@ -52,15 +33,14 @@ function describeLeaf(leaf: unknown): string {
 }
 
 function keyOf(args: unknown[]): string {
-  const all = [mode, precision.autocast, mapLeaves(args, describeLeaf)];
+  const all = [mode, precision.autocast, mapLeaves("capture", args, describeLeaf)];
   return JSON.stringify(all, (_, value) =>
     value instanceof Map ? [...value].map(([key, member]) => [`key ${describeLeaf(key)}`, member]) : value,
   );
 }
 
 function tensorsOf(args: unknown[]): Tensor[] {
-  const found: Tensor[] = [];
-  mapTensors(args, (x) => found[found.push(x) - 1]);
+  const found = tensorsIn("capture", args);
   for (const x of found) checkTensor("capture", x);
   if (!mode.recording || !found.some((x) => x.requiresGrad)) return found;
   throw new TypeError("capture: no gradient can reach an argument. Detach it, or let the function close over it.");
@@ -91,7 +71,7 @@ export function captureOr<Args extends unknown[], Result>(
   };
 
   const run = (args: () => Args, detach: (x: Tensor) => Tensor): Result =>
-    scopeHolding("capture", undefined, () => mapTensors(callSynchronous("capture", fn, ...args()), detach));
+    scopeHolding("capture", undefined, () => mapTensors("capture", callSynchronous("capture", fn, ...args()), detach));
 
   const record = (key: string, args: Args): Result => {
     const recording = new Recording(arena, (what) => {
@@ -102,13 +82,15 @@ export function captureOr<Args extends unknown[], Result>(
     const before = new Set(arena.borrowers.values());
     let sound = false;
     try {
-      const fixed = scope(() => mapTensors(args, (x) => own(mapInto(empty(x.shape, x), "copy", x))) as never) as Args;
+      const fixed = scope(
+        () => mapTensors("capture", args, (x) => own(mapInto(empty(x.shape, x), "copy", x))) as never,
+      ) as Args;
       const inputs = [...recording.owned];
-      const result = recordInto(recording, () => run(() => mapTensors(fixed, view), own));
+      const result = recordInto(recording, () => run(() => mapTensors("capture", fixed, view), own));
       sound = recording.finish(before) && !hopeless;
       if (sound) entries.push({ key, recording, inputs, result });
       for (const leaf of recording.leaves) leaves.add(leaf);
-      return mapTensors(result, view);
+      return mapTensors("capture", result, view);
     } finally {
       if (!sound) {
         recording.dispose();
@@ -139,7 +121,7 @@ export function captureOr<Args extends unknown[], Result>(
       else entry.recording.spare(leaf);
     }
     entry.recording.replay();
-    return mapTensors(entry.result, view);
+    return mapTensors("capture", entry.result, view);
   };
   return Object.assign(call, { dispose, [Symbol.dispose]: dispose });
 }

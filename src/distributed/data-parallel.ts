@@ -78,7 +78,7 @@ export class DataParallel {
           mapInto(lossSum, "mulAdd", reshape(loss, []), weight, lossSum);
           mapInto(tokenSum, "add", tokenSum, weight);
           const complete = i === batches.length - 1 ? (x: Tensor) => buckets.complete(x) : undefined;
-          backward(loss, reshape(converted(weight, loss.dtype), loss.shape), undefined, complete);
+          backward(loss, { gradient: reshape(converted(weight, loss.dtype), loss.shape) }, complete);
         }
         buckets.flush();
         collective(OP, "sum", totals);

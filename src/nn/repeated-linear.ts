@@ -20,30 +20,42 @@ export function repeatedLinear(weight: Tensor, bias: Tensor, rows: number): (x: 
   let save: (x: Tensor) => Tensor;
 
   // It stands for all the steps' results, and its value is never read. Each step hands its own gradient on to its rows.
-  const results = defineOp("linear", (context, _weight: Tensor, _bias: Tensor) => {
-    const [wantsWeight, wantsBias] = context.needsGrad;
-    save = (x) => context.save(x);
-    return {
-      value: expand(empty([], table), [rows, weight.shape[0]]),
-      backward: (dy) => [
-        wantsWeight && rows > 0 && productGradient(transposed(dy), concat(inputs), weight),
-        wantsBias && sumTo(dy, bias),
-      ],
-    };
-  })(weight, bias);
+  const results = defineOp(
+    "linear",
+    (context, _weight: Tensor, _bias: Tensor) => {
+      const [wantsWeight, wantsBias] = context.needsGrad;
+      save = (x) => context.save(x);
+      return {
+        value: expand(empty([], table), [rows, weight.shape[0]]),
+        backward: (dy) => [
+          wantsWeight && rows > 0 && productGradient(transposed(dy), concat(inputs), weight),
+          wantsBias && sumTo(dy, bias),
+        ],
+      };
+    },
+    { higherOrder: true },
+  )(weight, bias);
 
-  const step = defineOp("linear, one step", (context, x: Tensor, result: Tensor) => {
-    const [input, w] = [rounded(x), context.save(table)];
-    inputs.push(save(input));
-    return {
-      value: gemm(empty(result.shape, input), input, columns, { bias }),
-      backward: (dy) => [productGradient(dy, w, x), dy],
-    };
-  });
+  const step = defineOp(
+    "linear, one step",
+    (context, x: Tensor, result: Tensor, _weight: Tensor, _bias: Tensor) => {
+      const [input, w] = [context.save(rounded(x), x), context.save(table, weight)];
+      inputs.push(save(input));
+      return {
+        value: gemm(empty(result.shape, input), input, columns, { bias }),
+        // Under createGraph each step gives the weight its own share, and `results` gets no gradient.
+        backward: (dy) =>
+          mode.recording
+            ? [dy.matmul(w), null, dy.transpose().matmul(input), dy]
+            : [productGradient(dy, w, x), dy, null, null],
+      };
+    },
+    { higherOrder: true },
+  );
 
   let end = 0;
   return (x) => {
     end += x.shape[0];
-    return step(x, results.slice(0, end - x.shape[0], end));
+    return step(x, results.slice(0, end - x.shape[0], end), weight, bias);
   };
 }

@@ -1,5 +1,6 @@
 // Elementwise arithmetic. The engine sums each gradient over the axes along which its operand was broadcast.
 import { type Context, defineOp, type Gradient } from "../autograd/graph.js";
+import { mode } from "../autograd/mode.js";
 import { empty, map, mapInto, type Operand } from "../tensor/kernels.js";
 import { broadcastShapes, type Shape } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
@@ -16,21 +17,25 @@ type Slope = [uses: "" | "a" | "b" | "ab", gradient: (dy: Tensor, a: Operand, b:
 function binary(name: string, domain: Domain, [usesA, slopeA]: Slope, [usesB, slopeB]: Slope): Binary {
   const reads = (uses: string): number => (uses.includes("a") ? 1 : 0) | (uses.includes("b") ? 2 : 0);
   const [readsA, readsB] = [reads(usesA), reads(usesB)];
-  return defineOp(name, (context: Context, a: Operand, b: Operand) => {
-    const value = combine(name, name, a, b, domain);
-    const { needsGrad } = context;
-    const wantsA = typeof a === "object" && needsGrad[0];
-    const wantsB = typeof b === "object" && needsGrad[needsGrad.length - 1];
-    const read = (wantsA ? readsA : 0) | (wantsB ? readsB : 0);
-    const left = typeof a === "object" && read & 1 ? context.save(a) : a;
-    const right = typeof b === "object" && read & 2 ? context.save(b) : b;
-    const backward = (dy: Tensor): Gradient[] => {
-      const da = wantsA && slopeA(dy, left, right);
-      const db = wantsB && slopeB(dy, left, right);
-      return typeof left === "object" ? [da, db] : [db];
-    };
-    return { value, backward };
-  });
+  return defineOp(
+    name,
+    (context: Context, a: Operand, b: Operand) => {
+      const value = combine(name, name, a, b, domain);
+      const { needsGrad } = context;
+      const wantsA = typeof a === "object" && needsGrad[0];
+      const wantsB = typeof b === "object" && needsGrad[needsGrad.length - 1];
+      const read = (wantsA ? readsA : 0) | (wantsB ? readsB : 0);
+      const left = typeof a === "object" && read & 1 ? context.save(a) : a;
+      const right = typeof b === "object" && read & 2 ? context.save(b) : b;
+      const backward = (dy: Tensor): Gradient[] => {
+        const da = wantsA && slopeA(dy, left, right);
+        const db = wantsB && slopeB(dy, left, right);
+        return typeof left === "object" ? [da, db] : [db];
+      };
+      return { value, backward };
+    },
+    { higherOrder: true },
+  );
 }
 
 /** a + b. */
@@ -39,13 +44,12 @@ export const add: Binary = binary("add", "numeric", ["", (dy) => dy], ["", (dy) 
 /** a − b. */
 export const sub: Binary = binary("sub", "numeric", ["", (dy) => dy], ["", (dy) => dy.neg()]);
 
+function times(dy: Tensor, factor: Operand): Tensor {
+  return mode.recording ? mul(dy, factor) : map("mul", dy, factor);
+}
+
 /** a · b, element by element. */
-export const mul: Binary = binary(
-  "mul",
-  "numeric",
-  ["b", (dy, _, b) => map("mul", dy, b)],
-  ["a", (dy, a) => map("mul", dy, a)],
-);
+export const mul: Binary = binary("mul", "numeric", ["b", (dy, _, b) => times(dy, b)], ["a", (dy, a) => times(dy, a)]);
 
 /** a / b. */
 export const div: Binary = binary(
@@ -144,4 +148,5 @@ export const where: (condition: Tensor, a: Tensor | number, b: Tensor | number) 
       backward: (dy) => [null, ...ofTensors([a, b], [wantsA && where(chosen, dy, 0), wantsB && where(chosen, 0, dy)])],
     };
   },
+  { higherOrder: true },
 );

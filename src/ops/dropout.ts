@@ -7,7 +7,7 @@ import { empty, rows } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { refuseExtra } from "../tensor/options.js";
 import { commonType } from "../tensor/precision.js";
-import { nextStream } from "../tensor/random.js";
+import { nextStream, type Stream } from "../tensor/random.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { fused } from "./fused.js";
 
@@ -16,15 +16,26 @@ export function checkProbability(op: string, p: number): number {
   throw new RangeError(`${op}: a dropout probability must be from 0 to 1, got ${describe(p)}`);
 }
 
-const dropoutOp = defineOp("dropout", (_, x: Tensor, p: number, residual?: Tensor) => {
-  const stream = nextStream(x.device);
-  const drop = (from: Tensor, plus?: Tensor): Tensor => {
-    const y = empty(from.shape, from, commonType(from.dtype, (plus ?? from).dtype));
-    launch("dropout", rows(y), rows(from), plus && rows(plus), p, ...stream);
-    return y;
-  };
-  return { value: drop(x, residual), backward: (dy) => [drop(dy), dy] };
-});
+/** Which elements are dropped. */
+export interface DropoutMask {
+  p: number;
+  stream: Stream;
+}
+
+/** x under a mask, plus a residual. Its gradient is dy under the same mask. */
+export const masked: (x: Tensor, mask: DropoutMask, residual?: Tensor) => Tensor = defineOp(
+  "dropout",
+  (_, x: Tensor, mask: DropoutMask, residual?: Tensor) => {
+    const value = empty(x.dims, x, commonType(x.dtype, (residual ?? x).dtype));
+    launch("dropout", rows(value), rows(x), residual && rows(residual), mask.p, ...mask.stream);
+    return { value, backward: (dy) => [masked(dy, mask), dy] };
+  },
+  { higherOrder: true },
+);
+
+function dropoutOp(x: Tensor, p: number, residual?: Tensor): Tensor {
+  return masked(x, { p, stream: nextStream(x.device) }, residual);
+}
 
 /** Zeroes each element with probability p, and divides the rest by 1 − p. It always acts: `Dropout` knows about eval. */
 export function dropout(x: Tensor, p = 0.5, ...extra: never[]): Tensor {

@@ -1,5 +1,6 @@
 import type { Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { withTwin } from "../autograd/twin.js";
 import { closeScope, openScope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 
@@ -21,7 +22,10 @@ export function fused<Args extends unknown[]>(
   twin: (...args: NoInfer<Args>) => Tensor,
   _needs?: string,
 ): (...args: Args) => Tensor {
-  return (...args) => (mode.fused ? kernel(...args) : composite(() => twin(...args)));
+  return (...args) => {
+    if (!mode.fused) return composite(() => twin(...args));
+    return mode.recording ? withTwin(kernel, twin, args) : kernel(...args);
+  };
 }
 
 /** For an op whose arguments may be numbers or left out: the gradients of those that are tensors. */

@@ -1,6 +1,7 @@
 // Ops that pick elements by index, or find the indices to pick.
 
-import { type Context, defineOp, type OpResult } from "../autograd/graph.js";
+import { type Context, defineOp, type Gradient, type OpResult } from "../autograd/graph.js";
+import { mode } from "../autograd/mode.js";
 import { launch } from "../native/launch.js";
 import { arange, asIndices } from "../tensor/create.js";
 import { checkValue, describe } from "../tensor/dtype.js";
@@ -24,14 +25,31 @@ function pick(context: Context, x: Tensor, axis: number, index: Tensor, shape: S
     launch("scatterAdd", boxed(sum), kernels.reshape(dy, [outer, picks, inner]), saved);
     return sum;
   };
-  return { value: kernels.reshape(y, shape), backward: (dy) => [(sum) => addTo(dy, sum), null] };
+  const backward = (dy: Tensor): Gradient[] => {
+    if (!mode.recording) return [(sum) => addTo(dy, sum), null];
+    const scattered = defineOp(
+      "scatterAdd",
+      (second, from: Tensor) => {
+        const picked = second.save(saved);
+        const gathered = (ddx: Tensor): Tensor => gatherOp(ddx.reshape([outer, x.dims[axis], inner]), 1, picked);
+        return { value: addTo(from, null), backward: (ddx) => [gathered(ddx).reshape(shape)] };
+      },
+      { higherOrder: true },
+    );
+    return [scattered(dy), null];
+  };
+  return { value: kernels.reshape(y, shape), backward };
 }
 
-const gatherOp = defineOp("gather", (context, x: Tensor, axis: number, index: Tensor) => {
-  const { shape } = index;
-  const box = [sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))];
-  return pick(context, x, axis, kernels.reshape(index, box), shape);
-});
+const gatherOp: (x: Tensor, axis: number, index: Tensor) => Tensor = defineOp(
+  "gather",
+  (context, x: Tensor, axis: number, index: Tensor) => {
+    const { shape } = index;
+    const box = [sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))];
+    return pick(context, x, axis, kernels.reshape(index, box), shape);
+  },
+  { higherOrder: true },
+);
 
 /** Takes elements along `axis`: for axis 1, y[i, j] = x[i, index[i, j]]. The result has the shape of `index`. */
 export function gather(x: Tensor, axis: number, index: Tensor): Tensor {
@@ -48,11 +66,15 @@ export function gather(x: Tensor, axis: number, index: Tensor): Tensor {
   });
 }
 
-const indexSelectOp = defineOp("indexSelect", (context, x: Tensor, axis: number, index: Tensor) => {
-  const box = [sizeOf(x.dims.slice(0, axis)), index.size, sizeOf(x.dims.slice(axis + 1))];
-  const across = kernels.expand(kernels.reshape(index, [index.size, 1]), box);
-  return pick(context, x, axis, across, x.dims.with(axis, index.size));
-});
+const indexSelectOp = defineOp(
+  "indexSelect",
+  (context, x: Tensor, axis: number, index: Tensor) => {
+    const box = [sizeOf(x.dims.slice(0, axis)), index.size, sizeOf(x.dims.slice(axis + 1))];
+    const across = kernels.expand(kernels.reshape(index, [index.size, 1]), box);
+    return pick(context, x, axis, across, x.dims.with(axis, index.size));
+  },
+  { higherOrder: true },
+);
 
 /** The slices along `axis` that a list of indices names: for axis 1, y[i, j] = x[i, index[j]]. */
 export function indexSelect(x: Tensor, axis: number, index: Tensor | ArrayLike<number>): Tensor {
@@ -66,8 +88,11 @@ function idsAcross(weight: Tensor, ids: Tensor): Tensor {
 }
 
 const embeddingOp = fused(
-  defineOp("embedding", (context, weight: Tensor, ids: Tensor) =>
-    pick(context, weight, 0, idsAcross(weight, ids).unsqueeze(0), [...ids.shape, ...weight.shape.slice(1)]),
+  defineOp(
+    "embedding",
+    (context, weight: Tensor, ids: Tensor) =>
+      pick(context, weight, 0, idsAcross(weight, ids).unsqueeze(0), [...ids.shape, ...weight.shape.slice(1)]),
+    { higherOrder: true },
   ),
   (weight, ids) => {
     const table = weight.reshape([weight.shape[0], sizeOf(weight.shape.slice(1))]);
@@ -98,10 +123,14 @@ export function oneHot(ids: Tensor, classes: number): Tensor {
   });
 }
 
-const lookUpClasses = defineOp("oneHot", (_, all: Tensor, ids: Tensor) => ({
-  value: embedding(all, ids),
-  backward: () => [null, null],
-}));
+const lookUpClasses = defineOp(
+  "oneHot",
+  (_, all: Tensor, ids: Tensor) => ({
+    value: embedding(all, ids),
+    backward: () => [null, null],
+  }),
+  { higherOrder: true },
+);
 
 function topIndices(op: string, x: Tensor, k: number): Tensor {
   if (x.shape.length === 0 || !Number.isInteger(k) || k < 0 || k > x.shape[x.shape.length - 1]) {

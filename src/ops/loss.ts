@@ -166,7 +166,13 @@ const linearCrossEntropyOp = fused(
     const { losses, gradients } = sweep([x, weight, targets], settings, wants, share);
     const saved = gradients.map((gradient) => gradient && context.save(gradient));
     const scaled = (gradient: Tensor, dy: Tensor, sum: Tensor | null): Tensor =>
-      kernels.mapInto(sum ?? gradient, "mulAdd", gradient, dy, sum ?? 0);
+      kernels.mapInto(
+        sum ?? (context.lastUse ? gradient : kernels.empty(gradient.dims, gradient)),
+        "mulAdd",
+        gradient,
+        dy,
+        sum ?? 0,
+      );
     return {
       value: reduceLosses(losses, targets, settings, count),
       backward: (dy) => [...saved.map((gradient): Gradient => gradient && ((sum) => scaled(gradient, dy, sum))), null],

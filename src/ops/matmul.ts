@@ -22,6 +22,7 @@ import { rounded } from "../tensor/rounded.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { type Activation, activate, checkActivation } from "./activation.js";
 import { composite, fused } from "./fused.js";
+import { unslice } from "./shape.js";
 
 /** The options of `linear`. */
 export interface LinearOptions {
@@ -47,18 +48,26 @@ export function productGradient(a: Tensor, b: Tensor, argument: Tensor): Gradien
   };
 }
 
-const matmulOp = defineOp("matmul", (context, first: Tensor, second: Tensor) => {
-  const [wantsA, wantsB] = context.needsGrad;
-  const [a, b] = [rounded(first), rounded(second)];
-  const [left, right] = [wantsB && context.save(a), wantsA && context.save(b)];
-  return {
-    value: gemm(empty(productShape(a, b), a), a, b),
-    backward: (dy) => [
-      right && productGradient(dy, transposed(right), first),
-      left && productGradient(transposed(left), dy, second),
-    ],
-  };
-});
+const matmulOp = defineOp(
+  "matmul",
+  (context, first: Tensor, second: Tensor) => {
+    const [wantsA, wantsB] = context.needsGrad;
+    const [a, b] = [rounded(first), rounded(second)];
+    const [left, right] = [wantsB && context.save(a, first), wantsA && context.save(b, second)];
+    return {
+      value: gemm(empty(productShape(a, b), a), a, b),
+      backward(dy) {
+        if (mode.recording)
+          return [right && (() => dy.matmul(right.transpose())), left && (() => left.transpose().matmul(dy))];
+        return [
+          right && productGradient(dy, transposed(right), first),
+          left && productGradient(transposed(left), dy, second),
+        ];
+      },
+    };
+  },
+  { higherOrder: true },
+);
 
 /** The matrix product over the last two axes; the others broadcast. A vector is a row on the left, a column on the right. */
 export function matmul(a: Tensor, b: Tensor): Tensor {
@@ -119,22 +128,45 @@ export function layerGradients(
 }
 
 const linearOp = fused(
-  defineOp("linear", (context, input: Tensor, weight: Tensor, bias: Tensor | undefined, options: LinearOptions) => {
-    const { activation, outputs: [from, to] = [0, weight.shape[0]] } = options;
-    const [wantsInput, wantsWeight, wantsBias] = context.needsGrad;
-    const [vectors, table] = [matrix(rounded(input)), rowsOf(rounded(weight), from, to - from)];
-    const epilogue = { bias: bias && rowsOf(bias, from, to - from), activation };
-    const y = gemm(empty([vectors.shape[0], to - from], vectors), vectors, transposed(table), epilogue);
-    const [x, w] = [wantsWeight && context.save(vectors), wantsInput && context.save(table)];
-    const rectified = activation && context.save(y);
-    return {
-      value: reshape(y, input.shape.with(-1, to - from)),
-      backward: (gradient) => {
-        const dy = rectified ? map("reluBackward", matrix(gradient), rectified) : matrix(gradient);
-        return [w && productGradient(dy, w, input), ...layerGradients(dy, x, weight, wantsBias && bias, from)];
-      },
-    };
-  }),
+  defineOp(
+    "linear",
+    (context, input: Tensor, weight: Tensor, bias: Tensor | undefined, options: LinearOptions) => {
+      const { activation, outputs: [from, to] = [0, weight.shape[0]] } = options;
+      const [wantsInput, wantsWeight, wantsBias] = context.needsGrad;
+      const [vectors, table] = [matrix(rounded(input)), rounded(weight)];
+      const epilogue = { bias: bias && rowsOf(bias, from, to - from), activation };
+      const y = gemm(
+        empty([vectors.shape[0], to - from], vectors),
+        vectors,
+        transposed(rowsOf(table, from, to - from)),
+        epilogue,
+      );
+      const [x, w] = [wantsWeight && context.save(vectors, input), wantsInput && context.save(table, weight)];
+      const rectified = activation && context.save(y);
+      const backwardInOps = (gradient: Tensor): Gradient[] => {
+        const flat = gradient.reshape(y.dims);
+        const dy = rectified ? rectified.le(0).where(0, flat) : flat;
+        const whole = (part: Tensor): Tensor => unslice(part, 0, from, weight.dims[0]);
+        return [
+          w && (() => dy.matmul(w.slice(0, from, to)).reshape(input.dims)),
+          x && (() => whole(dy.transpose().matmul(x))),
+          () => whole(dy.sum(0)),
+        ];
+      };
+      return {
+        value: reshape(y, input.shape.with(-1, to - from)),
+        backward: (gradient) => {
+          if (mode.recording) return backwardInOps(gradient);
+          const dy = rectified ? map("reluBackward", matrix(gradient), rectified) : matrix(gradient);
+          return [
+            w && productGradient(dy, rowsOf(w, from, to - from), input),
+            ...layerGradients(dy, x, weight, wantsBias && bias, from),
+          ];
+        },
+      };
+    },
+    { higherOrder: true },
+  ),
   (x, weight, bias, { activation, outputs }) => {
     const part = (whole: Tensor): Tensor => (outputs ? whole.slice(0, ...outputs) : whole);
     const product = x.matmul(part(weight).transpose());

@@ -1,4 +1,5 @@
 import { defineOp, type Gradient } from "../autograd/graph.js";
+import { mode } from "../autograd/mode.js";
 import { launch } from "../native/launch.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import { contiguous, empty, mapInto, rows } from "../tensor/kernels.js";
@@ -7,10 +8,24 @@ import { checkOptions } from "../tensor/options.js";
 import { commonType } from "../tensor/precision.js";
 import { NO_STREAM, nextStream } from "../tensor/random.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
-import { checkResidual, dropoutAdd } from "./dropout.js";
+import { checkResidual, dropoutAdd, masked } from "./dropout.js";
 import { fused, ofTensors } from "./fused.js";
 
 type Vector = Tensor | undefined;
+
+/** What the backward kernel computes for x and the weight, but for the sum over the rows that the engine takes. */
+function gradientsInOps(given: Tensor, input: Tensor, weight: Vector, eps: number, centred: boolean): Tensor[] {
+  const wide = (y: Tensor): Tensor => y.to(accumulatorOf(input.dtype));
+  const mean = (y: Tensor): Tensor => y.mean(-1, { keepDims: true });
+  const centre = (y: Tensor): Tensor => (centred ? y.sub(mean(y)) : y);
+  const [dy, x] = [wide(given), centre(wide(input))];
+  const deviation = mean(x.mul(x)).add(eps).sqrt();
+  const [unit, dunit] = [x.div(deviation), weight ? dy.mul(wide(weight)) : dy];
+  const dx = centre(dunit)
+    .sub(unit.mul(mean(dunit.mul(unit))))
+    .div(deviation);
+  return [dx.to(given.dtype), dy.mul(unit).to((weight ?? given).dtype)];
+}
 
 /** Normalises x, or given a residual, dropout(x, p) + residual. */
 const normaliser = (name: string, centred: boolean) =>
@@ -19,9 +34,12 @@ const normaliser = (name: string, centred: boolean) =>
     (context, input: Tensor, weight: Vector, bias: Vector, eps: number, residual?: Tensor, p: number = 0) => {
       const dtype = commonType(input.dtype, (residual ?? input).dtype);
       const sum = residual && rows(empty(input.shape, input, dtype));
-      const mask = [p, ...(p > 0 ? nextStream(input.device) : NO_STREAM)];
-      const x = context.save(sum ?? rows(input));
-      const gain = weight && context.save(contiguous(weight));
+      const stream = p > 0 ? nextStream(input.device) : NO_STREAM;
+      const mask = [p, ...stream];
+      const x = context.save(sum ?? rows(input), residual ?? input);
+      // The sum is saved for both of its terms, as the way back to each for a second derivative.
+      const throughDropout = sum && context.save(sum, input);
+      const gain = weight && context.save(contiguous(weight), weight);
       const statistics = context.save(empty([x.shape[0], 2], x, accumulatorOf(dtype)));
       const value = empty(input.shape, x);
       const [from, plus] = residual ? [rows(input), rows(residual)] : [x];
@@ -39,7 +57,15 @@ const normaliser = (name: string, centred: boolean) =>
         centred,
       );
 
+      const backwardInOps = (dy: Tensor): Gradient[] => {
+        const drop = (y: Tensor): Tensor => (p > 0 ? masked(y, { p, stream }) : y);
+        const term = throughDropout && drop(throughDropout);
+        const whole = term ? x.add(term.sub(term.detach())) : x;
+        const [dx, dweight] = gradientsInOps(dy, whole.reshape(dy.dims), gain, eps, centred);
+        return ofTensors([input, weight, bias, residual], [drop(dx), dweight, dy, dx]);
+      };
       const backward = (dy: Tensor): Gradient[] => {
+        if (mode.recording) return backwardInOps(dy);
         const [dweight, dbias, dropped] = [weight, bias, p > 0 && value].map((y) =>
           y ? empty(y.shape, y) : undefined,
         );
@@ -75,6 +101,7 @@ const normaliser = (name: string, centred: boolean) =>
       };
       return { value, backward };
     },
+    { higherOrder: true },
   );
 
 const kernel = normaliser("layerNorm", true);

@@ -34,13 +34,17 @@ function finish(op: string, y: Tensor, axes: Shape, options: ReduceOptions = {})
 }
 
 /** The sum. Summing a bool tensor counts its true elements, as int32. */
-export const sum: Reducer = defineOp("sum", (_, x: Tensor, given?: number | Shape, options?: ReduceOptions) => {
-  const axes = checkAxes("sum", x, given);
-  const dtype = x.dtype === "bool" ? "int32" : sumType(x.dtype);
-  const y = kernels.reduce("sum", axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, dtype) : x, axes, dtype);
-  const backward = (dy: Tensor): Tensor[] => [dy.to(x.dtype).reshape(y.shape).expand(x.shape)];
-  return { value: finish("sum", y, axes, options), backward };
-});
+export const sum: Reducer = defineOp(
+  "sum",
+  (_, x: Tensor, given?: number | Shape, options?: ReduceOptions) => {
+    const axes = checkAxes("sum", x, given);
+    const dtype = x.dtype === "bool" ? "int32" : sumType(x.dtype);
+    const y = kernels.reduce("sum", axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, dtype) : x, axes, dtype);
+    const backward = (dy: Tensor): Tensor[] => [dy.to(x.dtype).reshape(y.shape).expand(x.shape)];
+    return { value: finish("sum", y, axes, options), backward };
+  },
+  { higherOrder: true },
+);
 
 /** The arithmetic mean. */
 export const mean: Reducer = (x, given, options = {}) => {
@@ -52,23 +56,27 @@ export const mean: Reducer = (x, given, options = {}) => {
 };
 
 function extreme(op: "max" | "min"): Reducer {
-  return defineOp(op, (context, input: Tensor, given?: number | Shape, options?: ReduceOptions) => {
-    const axes = checkAxes(op, input, given);
-    if (axes.some((axis) => input.shape[axis] === 0)) {
-      throw new RangeError(`${op}: ${show(input.shape)} has no elements to choose from`);
-    }
-    const x = context.save(input);
-    const numbers =
-      axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, x.dtype === "bool" ? "int32" : x.dtype) : x;
-    const y = context.save(kernels.reduce(op, numbers, axes).to(x.dtype));
-    return {
-      value: finish(op, y, axes, options),
-      backward: (dy) => {
-        const winners = x.eq(y).logicalOr(x.ne(x)).to(x.dtype);
-        return [winners.mul(dy.reshape(y.shape).div(winners.sum(axes, { keepDims: true })))];
-      },
-    };
-  });
+  return defineOp(
+    op,
+    (context, input: Tensor, given?: number | Shape, options?: ReduceOptions) => {
+      const axes = checkAxes(op, input, given);
+      if (axes.some((axis) => input.shape[axis] === 0)) {
+        throw new RangeError(`${op}: ${show(input.shape)} has no elements to choose from`);
+      }
+      const x = context.save(input);
+      const numbers =
+        axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, x.dtype === "bool" ? "int32" : x.dtype) : x;
+      const y = context.save(kernels.reduce(op, numbers, axes).to(x.dtype));
+      return {
+        value: finish(op, y, axes, options),
+        backward: (dy) => {
+          const winners = x.eq(y).logicalOr(x.ne(x)).to(x.dtype);
+          return [winners.mul(dy.reshape(y.shape).div(winners.sum(axes, { keepDims: true })))];
+        },
+      };
+    },
+    { higherOrder: true },
+  );
 }
 
 /** The largest value, or NaN if there is one. Equals share the gradient. */

@@ -1,6 +1,6 @@
 // Ops that rearrange elements. All but `concat`, `stack`, `clone` and `to` give views wherever the strides allow.
 
-import { defineOp } from "../autograd/graph.js";
+import { defineOp, recordOutputs } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { type DType, describe, isDType } from "../tensor/dtype.js";
@@ -23,26 +23,40 @@ import { transfer } from "../tensor/transfer.js";
 import { composite } from "./fused.js";
 
 /** The same elements in the same order, under a new shape. One size may be −1, and is then worked out. */
-export const reshape: (x: Tensor, shape: Shape) => Tensor = defineOp("reshape", (_, x: Tensor, given: Shape) => {
-  checkTensor("reshape", x);
-  const open = Array.isArray(given) ? given.indexOf(-1) : -1;
-  const known = checkShape("reshape", open < 0 ? given : given.with(open, 1));
-  const shape = open < 0 ? known : known.with(open, Math.floor(x.size / sizeOf(known)));
-  if (sizeOf(shape) !== x.size) throw new RangeError(`reshape: ${show(x.shape)} cannot become ${show(given)}`);
-  return { value: kernels.reshape(x, shape), backward: (dy) => [kernels.reshape(dy, x.shape)] };
-});
+export const reshape: (x: Tensor, shape: Shape) => Tensor = defineOp(
+  "reshape",
+  (_, x: Tensor, given: Shape) => {
+    checkTensor("reshape", x);
+    const open = Array.isArray(given) ? given.indexOf(-1) : -1;
+    const known = checkShape("reshape", open < 0 ? given : given.with(open, 1));
+    const shape = open < 0 ? known : known.with(open, Math.floor(x.size / sizeOf(known)));
+    if (sizeOf(shape) !== x.size) throw new RangeError(`reshape: ${show(x.shape)} cannot become ${show(given)}`);
+    return {
+      value: kernels.reshape(x, shape),
+      backward: (dy) => [(mode.recording ? reshape : kernels.reshape)(dy, x.dims)],
+    };
+  },
+  { higherOrder: true },
+);
 
 /** Reorders the axes: axis i of the result is axis `axes[i]` of x. */
-export const permute: (x: Tensor, axes: Shape) => Tensor = defineOp("permute", (_, x: Tensor, given: Shape) => {
-  checkTensor("permute", x);
-  if (!Array.isArray(given)) throw new TypeError(`permute: expected an array of axes, got ${describe(given)}`);
-  const axes = given.map((axis) => checkAxis("permute", x.shape, axis));
-  const inverse = x.shape.map((_size, axis) => axes.indexOf(axis));
-  if (axes.length !== inverse.length || inverse.includes(-1)) {
-    throw new RangeError(`permute: ${show(given)} must name each axis of ${show(x.shape)} once`);
-  }
-  return { value: kernels.permute(x, axes), backward: (dy) => [kernels.permute(dy, inverse)] };
-});
+export const permute: (x: Tensor, axes: Shape) => Tensor = defineOp(
+  "permute",
+  (_, x: Tensor, given: Shape) => {
+    checkTensor("permute", x);
+    if (!Array.isArray(given)) throw new TypeError(`permute: expected an array of axes, got ${describe(given)}`);
+    const axes = given.map((axis) => checkAxis("permute", x.shape, axis));
+    const inverse = x.shape.map((_size, axis) => axes.indexOf(axis));
+    if (axes.length !== inverse.length || inverse.includes(-1)) {
+      throw new RangeError(`permute: ${show(given)} must name each axis of ${show(x.shape)} once`);
+    }
+    return {
+      value: kernels.permute(x, axes),
+      backward: (dy) => [(mode.recording ? permute : kernels.permute)(dy, inverse)],
+    };
+  },
+  { higherOrder: true },
+);
 
 /** Swaps two axes, by default the last two. */
 export function transpose(x: Tensor, a = -2, b = -1): Tensor {
@@ -52,13 +66,18 @@ export function transpose(x: Tensor, a = -2, b = -1): Tensor {
 }
 
 /** Repeats axes of size 1, and adds axes in front, to fill `shape`. A size of −1 stays as it is. */
-export const expand: (x: Tensor, shape: Shape) => Tensor = defineOp("expand", (_, x: Tensor, given: Shape) => {
-  checkTensor("expand", x);
-  const sized = (size: number, axis: number): number => (size === -1 ? (x.shape.at(axis - given.length) ?? -1) : size);
-  const shape = checkShape("expand", Array.isArray(given) ? given.map(sized) : given);
-  if (!broadcastsTo(x.shape, shape)) throw new RangeError(`expand: ${show(x.shape)} cannot become ${show(given)}`);
-  return { value: kernels.expand(x, shape), backward: (dy) => [dy] };
-});
+export const expand: (x: Tensor, shape: Shape) => Tensor = defineOp(
+  "expand",
+  (_, x: Tensor, given: Shape) => {
+    checkTensor("expand", x);
+    const sized = (size: number, axis: number): number =>
+      size === -1 ? (x.shape.at(axis - given.length) ?? -1) : size;
+    const shape = checkShape("expand", Array.isArray(given) ? given.map(sized) : given);
+    if (!broadcastsTo(x.shape, shape)) throw new RangeError(`expand: ${show(x.shape)} cannot become ${show(given)}`);
+    return { value: kernels.expand(x, shape), backward: (dy) => [dy] };
+  },
+  { higherOrder: true },
+);
 
 /** Removes `axis` if its size is 1, or, with no axis given, every axis of size 1. */
 export function squeeze(x: Tensor, axis?: number): Tensor {
@@ -79,21 +98,33 @@ export function unsqueeze(x: Tensor, axis: number): Tensor {
 }
 
 /** x laid out in row-major order: a view if it already is, and otherwise a copy. */
-export const contiguous: (x: Tensor) => Tensor = defineOp("contiguous", (_, x: Tensor) => {
-  checkTensor("contiguous", x);
-  return { value: kernels.contiguous(x), backward: (dy) => [dy] };
-});
+export const contiguous: (x: Tensor) => Tensor = defineOp(
+  "contiguous",
+  (_, x: Tensor) => {
+    checkTensor("contiguous", x);
+    return { value: kernels.contiguous(x), backward: (dy) => [dy] };
+  },
+  { higherOrder: true },
+);
 
 /** A contiguous copy, through which gradients flow. */
-export const clone: (x: Tensor) => Tensor = defineOp("clone", (_, x: Tensor) => {
-  checkTensor("clone", x);
-  return { value: kernels.copy(x), backward: (dy) => [dy] };
-});
+export const clone: (x: Tensor) => Tensor = defineOp(
+  "clone",
+  (_, x: Tensor) => {
+    checkTensor("clone", x);
+    return { value: kernels.copy(x), backward: (dy) => [dy] };
+  },
+  { higherOrder: true },
+);
 
-const toOp = defineOp("to", (_, x: Tensor, dtype: DType, device: Device) => ({
-  value: device === x.device ? kernels.converted(x, dtype) : transfer(x, device),
-  backward: (dy) => [dy.to(x.dtype).to(x.device)],
-}));
+const toOp = defineOp(
+  "to",
+  (_, x: Tensor, dtype: DType, device: Device) => ({
+    value: device === x.device ? kernels.converted(x, dtype) : transfer(x, device),
+    backward: (dy) => [dy.to(x.dtype).to(x.device)],
+  }),
+  { higherOrder: true },
+);
 
 /**
  * x as another type, or on another device. Conversion to int32 rounds towards zero.
@@ -129,9 +160,46 @@ export const slice: (x: Tensor, axis: number, start: number, end?: number) => Te
       kernels.mapInto(part, "add", part, dy);
       return sum;
     };
-    return { value: kernels.narrow(x, axis, first, length), backward: (dy) => [(sum) => addTo(dy, sum)] };
+    return {
+      value: kernels.narrow(x, axis, first, length),
+      backward: (dy) => [mode.recording ? unslice(dy, axis, first, size) : (sum) => addTo(dy, sum)],
+    };
   },
+  { higherOrder: true },
 );
+
+/** Pieces laid end to end along `axis`, with zeros for those that are null. At least one is not. */
+function joinWithZeros(pieces: readonly (Tensor | null)[], sizes: Shape, axis: number): Tensor {
+  const some = pieces.find(Boolean) as Tensor;
+  const zeros = (size: number): Tensor => kernels.expand(kernels.filled([], some, 0), some.dims.with(axis, size));
+  return concat(
+    pieces.map((piece, i) => piece ?? zeros(sizes[i])),
+    axis,
+  );
+}
+
+/** The gradient of a slice, in ops: x at `start` along an axis of `size`, with zeros around it. */
+export function unslice(x: Tensor, axis: number, start: number, size: number): Tensor {
+  const length = x.dims[axis];
+  return length === size ? x : joinWithZeros([null, x, null], [start, length, size - start - length], axis);
+}
+
+/** The pieces joined along `axis` with no copy, if they already lie that way in one block of memory. */
+function joinedInPlace(pieces: readonly (Tensor | null)[], axis: number): Tensor | undefined {
+  const [first, second] = pieces;
+  if (!first || !second) return undefined;
+  // The stride of an axis of size 1 means nothing, so the step along this one is taken from where the pieces start.
+  const strides = first.strides.with(axis, (second.offset - first.offset) / first.dims[axis]);
+  if (!Number.isInteger(strides[axis]) || strides[axis] < 0) return undefined;
+  let size = 0;
+  for (const piece of pieces) {
+    if (piece?.store !== first.store || piece.offset !== first.offset + size * strides[axis]) return undefined;
+    if (piece.size === 0 || piece.dims.some((length, i) => length > 1 && piece.strides[i] !== strides[i]))
+      return undefined;
+    size += piece.dims[axis];
+  }
+  return first.alias(first.dims.with(axis, size), strides);
+}
 
 /** Each is an object on the JavaScript heap, which ends the process if it fills. */
 const MOST_PIECES = 2 ** 22;
@@ -139,7 +207,8 @@ const MOST_PIECES = 2 ** 22;
 /** Cuts `axis` into pieces of the given sizes. One number gives pieces of that size, and a last one of what is left. */
 export function split(x: Tensor, sizes: number | Shape, axis = 0): Tensor[] {
   checkTensor("split", x);
-  const total = x.shape[checkAxis("split", x.shape, axis)];
+  const along = checkAxis("split", x.dims, axis);
+  const total = x.dims[along];
   if (typeof sizes === "number" && sizes >= 1 && total / sizes > MOST_PIECES) {
     throw new RangeError(
       `split: ${show(x.shape)} in pieces of ${sizes} is more than the ${MOST_PIECES} pieces allowed`,
@@ -152,9 +221,13 @@ export function split(x: Tensor, sizes: number | Shape, axis = 0): Tensor[] {
     throw new RangeError(`split: the sizes ${show(list)} do not add up to axis ${axis} of ${show(x.shape)}`);
   }
   let end = 0;
-  return list.map((size) => {
+  const pieces = list.map((size) => {
     end += size;
-    return slice(x, axis, end - size, end);
+    return kernels.narrow(x, along, end - size, size);
+  });
+  return recordOutputs("split", x, pieces, (gradients) => {
+    if (gradients.length === 1) return gradients[0];
+    return (!mode.recording && joinedInPlace(gradients, along)) || joinWithZeros(gradients, list, along);
   });
 }
 
@@ -179,6 +252,7 @@ export const concat: (xs: readonly Tensor[], axis?: number) => Tensor = defineOp
     for (const [i, part] of split(value, sizes, axis).entries()) kernels.mapInto(part, "copy", xs[i]);
     return { value, backward: (dy) => split(dy, sizes, axis) };
   },
+  { higherOrder: true },
 );
 
 /** Joins tensors of one shape along a new axis. */

@@ -1,4 +1,5 @@
 import { defineOp } from "../autograd/graph.js";
+import { mode } from "../autograd/mode.js";
 import { launch } from "../native/launch.js";
 import { empty, rows } from "../tensor/kernels.js";
 import { checkAxis } from "../tensor/layout.js";
@@ -6,17 +7,31 @@ import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
 import { composite, fused } from "./fused.js";
 
+function rowSums(x: Tensor): Tensor {
+  return x.sum(-1, { keepDims: true });
+}
+
+function logSoftmaxGradient(dy: Tensor, y: Tensor): Tensor {
+  const probabilities = y.exp();
+  return where(rowSums(probabilities).eq(0), 0, dy.sub(probabilities.mul(rowSums(dy))));
+}
+
 function kernel(name: string, log: boolean): (x: Tensor) => Tensor {
-  return defineOp(name, (context, x: Tensor) => {
-    const y = context.save(empty(x.shape, x));
-    launch("softmax", rows(y), rows(x), log);
-    const backward = (dy: Tensor): Tensor[] => {
-      const dx = empty(dy.shape, dy);
-      launch("softmaxBackward", rows(dx), rows(dy), rows(y), log);
-      return [dx];
-    };
-    return { value: y, backward };
-  });
+  return defineOp(
+    name,
+    (context, x: Tensor) => {
+      const y = context.save(empty(x.shape, x));
+      launch("softmax", rows(y), rows(x), log);
+      const backward = (dy: Tensor): Tensor[] => {
+        if (mode.recording) return [log ? logSoftmaxGradient(dy, y) : y.mul(dy.sub(rowSums(dy.mul(y))))];
+        const dx = empty(dy.shape, dy);
+        launch("softmaxBackward", rows(dx), rows(dy), rows(y), log);
+        return [dx];
+      };
+      return { value: y, backward };
+    },
+    { higherOrder: true },
+  );
 }
 
 /** x less the maximum of its row, the sum of the exponentials of that, and the rows that hold nothing but −∞. */

@@ -1,29 +1,45 @@
 // Elementwise functions of one tensor. Their scalar forms are in native/core/functions.h.
 import { defineOp } from "../autograd/graph.js";
+import { mode } from "../autograd/mode.js";
 import { describe } from "../tensor/dtype.js";
-import { map } from "../tensor/kernels.js";
+import { empty, map, mapInto } from "../tensor/kernels.js";
 import { checkOptions } from "../tensor/options.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 
 type Unary = (x: Tensor) => Tensor;
+type Slope = (dy: Tensor, saved: Tensor) => Tensor;
 
 /** An op whose gradient is `slope(dy, saved)`, where `saved` is its input x or its output y. */
-function unary(name: string, saves: "x" | "y", slope: (dy: Tensor, saved: Tensor) => Tensor, integers = false): Unary {
-  return defineOp(name, (context, x: Tensor) => {
-    checkTensor(name, x);
-    if (!integers || x.dtype !== "int32") checkFloating(name, x);
-    const y = map(name, x);
-    const saved = context.save(saves === "x" ? x : y);
-    return { value: y, backward: (dy) => [slope(dy, saved)] };
-  });
+function unary(name: string, saves: "x" | "y", slope: Slope, integers = false): Unary {
+  return defineOp(
+    name,
+    (context, x: Tensor) => {
+      checkTensor(name, x);
+      if (!integers || x.dtype !== "int32") checkFloating(name, x);
+      const y = map(name, x);
+      const saved = context.save(saves === "x" ? x : y);
+      return { value: y, backward: (dy) => [slope(dy, saved)] };
+    },
+    { higherOrder: true },
+  );
+}
+
+/** An op whose gradient has a scalar function of its own. `slope` is the same in ops, for `createGraph`. */
+function activation(name: string, saves: "x" | "y", slope: Slope, integers = false): Unary {
+  const backward = `${name}Backward`;
+  return unary(name, saves, (dy, saved) => (mode.recording ? slope(dy, saved) : map(backward, dy, saved)), integers);
 }
 
 /** −x. */
-export const neg: Unary = defineOp("neg", (_, x: Tensor) => {
-  checkTensor("neg", x);
-  if (x.dtype !== "int32") checkFloating("neg", x);
-  return { value: map("neg", x), backward: (dy) => [dy.neg()] };
-});
+export const neg: Unary = defineOp(
+  "neg",
+  (_, x: Tensor) => {
+    checkTensor("neg", x);
+    if (x.dtype !== "int32") checkFloating("neg", x);
+    return { value: map("neg", x), backward: (dy) => [dy.neg()] };
+  },
+  { higherOrder: true },
+);
 /** |x|. Its gradient at 0 is 0. */
 export const abs: Unary = unary("abs", "x", (dy, x) => dy.mul(map("sign", x)), true);
 /** eˣ. */
@@ -37,17 +53,39 @@ export const sin: Unary = unary("sin", "x", (dy, x) => dy.mul(x.cos()));
 /** The cosine of x in radians. */
 export const cos: Unary = unary("cos", "x", (dy, x) => dy.mul(x.sin().neg()));
 /** The hyperbolic tangent. */
-export const tanh: Unary = unary("tanh", "y", (dy, y) => map("tanhBackward", dy, y));
+export const tanh: Unary = activation("tanh", "y", (dy, y) => dy.mul(y.mul(y).neg().add(1)));
 /** 1 / (1 + e⁻ˣ). */
-export const sigmoid: Unary = unary("sigmoid", "y", (dy, y) => map("sigmoidBackward", dy, y));
+export const sigmoid: Unary = activation("sigmoid", "y", (dy, y) => dy.mul(y).mul(y.neg().add(1)));
 /** max(0, x). */
-export const relu: Unary = unary("relu", "y", (dy, y) => map("reluBackward", dy, y), true);
+export const relu: Unary = activation("relu", "y", (dy, y) => y.le(0).where(0, dy), true);
 /** x · sigmoid(x). */
-export const silu: Unary = unary("silu", "x", (dy, x) => map("siluBackward", dy, x));
+export const silu: Unary = activation("silu", "x", (dy, x) => dy.mul(sigmoid(x)).mul(x.mul(sigmoid(x.neg())).add(1)));
+
+/** Φ(x) + x φ(x), whose own slope is (2 − x²) φ(x). */
+const geluSlope = defineOp(
+  "gelu slope",
+  (context, input: Tensor) => {
+    const x = context.save(input);
+    const curvature = (square: Tensor): Tensor =>
+      square
+        .sub(2)
+        .mul(square.mul(-0.5).exp())
+        .div(-Math.sqrt(2 * Math.PI));
+    return { value: mapInto(empty(x.dims, x), "geluBackward", 1, x), backward: (dy) => [dy.mul(curvature(x.mul(x)))] };
+  },
+  { higherOrder: true },
+);
+
+/** The approximation is x · sigmoid(u), for u = √(8 / π) (x + 0.044715 x³). */
+function geluTanhSlope(x: Tensor): Tensor {
+  const [linear, cubic] = [x.mul(Math.sqrt(8 / Math.PI)), x.mul(x).mul(0.044715)];
+  const u = linear.mul(cubic.add(1));
+  return sigmoid(u).mul(sigmoid(u.neg()).mul(linear).mul(cubic.mul(3).add(1)).add(1));
+}
 
 const GELUS = new Map([
-  ["none", unary("gelu", "x", (dy, x) => map("geluBackward", dy, x))],
-  ["tanh", unary("geluTanh", "x", (dy, x) => map("geluTanhBackward", dy, x))],
+  ["none", activation("gelu", "x", (dy, x) => dy.mul(geluSlope(x)))],
+  ["tanh", activation("geluTanh", "x", (dy, x) => dy.mul(geluTanhSlope(x)))],
 ]);
 
 /** x · Φ(x), where Φ is the normal distribution function: exact, or GPT-2's approximation of it by tanh. */

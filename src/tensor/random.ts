@@ -56,6 +56,19 @@ export function setDropoutRank(rank: number): void {
   dropoutStart = (rank % 2 ** 14) * 2 ** 34;
 }
 
+let redrawing = false;
+
+/** Runs `fn` on the numbers that were drawn after `from`, and leaves the generator alone. In a replay, so it is too. */
+export function redraw<T>(from: RngState, fn: () => T): T {
+  const before = { state, redrawing };
+  [state, redrawing] = [{ ...from }, true];
+  try {
+    return fn();
+  } finally {
+    ({ state, redrawing } = before);
+  }
+}
+
 /** The stream for one kernel to draw from. A replay draws what the same call would have drawn if it had been run. */
 export function nextStream(device: Device, skip = dropoutStart): Stream {
   const recording = currentRecording();
@@ -65,7 +78,8 @@ export function nextStream(device: Device, skip = dropoutStart): Stream {
   const start = known.get(device) ?? { first: state.calls, origin: fed([4], { dtype: "int32", device }, words) };
   origins.set(recording, known.set(device, start));
   const call = state.calls - start.first;
-  everyRun(() => state.calls++);
+  if (redrawing) state.calls++;
+  else everyRun(() => state.calls++);
   return [0, skip + call, start.origin];
 }
 

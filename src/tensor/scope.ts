@@ -84,6 +84,13 @@ export function closeScope(mark: number, result?: unknown, holders?: readonly un
   while (tensors.length > end) tensors.pop(); // setting the length costs more than a small op
 }
 
+/** Disposes what the innermost scope has made so far, and leaves it open. */
+export function emptyScope(mark: number): void {
+  if (scoped.tensors.length === mark) return;
+  closeScope(mark);
+  openScope();
+}
+
 /** `scope`, where the tensors that `fn` stores anywhere inside `holders` are kept. */
 export function scopeHolding<T>(name: string, holders: readonly unknown[] | undefined, fn: () => T): T {
   const mark = openScope();

@@ -11,6 +11,9 @@ import type { Storage } from "./storage.js";
 /** @internal The tensors made inside the scopes that are open now, oldest first. scope.ts looks after it. */
 export const scoped: { tensors: Tensor[]; depth: number } = { tensors: [], depth: 0 };
 
+/** @internal While `checkpoint` runs its function: the tensors whose memory has been asked for. */
+export const reads: { noted: Set<Tensor> | null } = { noted: null };
+
 /**
  * An array of numbers on a device: a shape and strides over storage that its views share.
  * Make one with `tensor`, `zeros`, `randn` and their kin. The ops add themselves to this class as methods.
@@ -26,7 +29,7 @@ export class Tensor {
   readonly offset: number;
   /** @internal The recorded op that made this tensor. It is counted, like storage. */
   node: { release(): void } | null = null;
-  /** @internal A leaf's gradient, which it owns. */
+  /** @internal Its `grad`, which it owns. */
   accumulated: Tensor | null = null;
   /** @internal No scope disposes this tensor. */
   kept = false;
@@ -90,6 +93,7 @@ export class Tensor {
 
   /** @internal */
   get store(): Storage {
+    if (reads.noted !== null) reads.noted.add(this);
     if (this.#storage !== null) return this.#storage;
     throw usedAfterDisposal(activity.op, this);
   }
@@ -109,6 +113,12 @@ export class Tensor {
     if (this.#requiresGrad) touchesGradient(this, false);
     if (this.accumulated?.kept === false) this.accumulated.dispose();
     this.accumulated = null;
+  }
+
+  /** @internal Gives a disposed tensor memory again, laid out as it was. */
+  revive(storage: Storage): void {
+    storage.holders++;
+    this.#storage = storage;
   }
 
   /** @internal Takes on the contents of a tensor of the same shape, and keeps its own identity. */

@@ -159,7 +159,7 @@ test("a leaf is reported complete once, after its last use and before the nodes 
   const [early, twice] = [leaf(2), leaf(3)];
   const seen = [];
   const y = early.mul(1).mul(twice).mul(twice);
-  backward(y, undefined, undefined, (x) => seen.push([x.grad.item(), early.grad !== null]));
+  backward(y, {}, (x) => seen.push([x.grad.item(), early.grad !== null]));
   assert.equal(seen, [
     [12, false],
     [9, true],

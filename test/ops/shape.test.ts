@@ -1,6 +1,6 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { arange, concat, stack, zeros } from "../../src/index.js";
+import { arange, concat, defineOp, grad, profile, randn, stack, zeros } from "../../src/index.js";
 import { flat, leakedBy } from "../helpers.js";
 
 const grid = () => arange(6).reshape([2, -1]);
@@ -68,6 +68,41 @@ test("views allocate nothing, and copies do", () => {
   assert.is(
     leakedBy(() => [x.clone(), x.transpose().contiguous(), x.transpose().reshape([24])]),
     3 * 96,
+  );
+});
+
+test("split's backward launches nothing for gradients that lie side by side, and otherwise joins them with zeros", () => {
+  const x = randn([2, 3, 4, 5], { requiresGrad: true }).neg();
+  const whole = randn(x.shape);
+  const sizes = [1, 2, 1];
+  const launches = (gradients) => {
+    const pieces = x.split(sizes, 2);
+    const give = defineOp("give", (_, list) => ({ value: list[0].sum(), backward: () => gradients }));
+    const y = give(pieces);
+    let dx = null;
+    const { ops } = profile(() => ([dx] = grad(y, [x])));
+    assert.equal(
+      flat(dx),
+      flat(
+        concat(
+          gradients.map((part, i) => part ?? zeros(pieces[i].shape)),
+          2,
+        ),
+      ),
+    );
+    return ops.some(({ name }) => name === "split backward");
+  };
+  const [a, b, c] = whole.split(sizes, 2);
+  const [rowsA, rowsB, rowsC] = [a, b, c].map((part) => part.clone());
+  assert.equal(
+    [
+      [a, b, c],
+      [c, b, a],
+      [a, null, c],
+      [null, b, null],
+      [rowsA, rowsB, rowsC],
+    ].map(launches),
+    [false, true, true, true, true],
   );
 });
 

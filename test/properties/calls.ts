@@ -121,6 +121,11 @@ export function callsOn(device) {
       packedAttention: () => [x(3, 2, 4), x(3, 2, 4), x(3, 2, 4), { ...scores, ...packed, mask: yes(2, 2) }],
       "scope noGrad unfused profile": () => [work],
       autocast: () => ["bfloat16", work],
+      grad: () => {
+        const input = x(2);
+        return [input.exp(), [input], { gradient: plain(2), retainGraph: true }];
+      },
+      checkpoint: () => [work],
       gradcheck: () => [
         heed.exp,
         [heed.ones([1], { dtype: "float64", requiresGrad: true })],
@@ -158,7 +163,8 @@ export function callsOn(device) {
     ],
     ["Tensor", () => [1], (given) => given === 1 || new heed.Tensor(given)],
     ...["data", "item", "toArray", "toString", "detach", "dispose"].map((name) => onTensor(name, () => [x(1)])),
-    onTensor("backward", () => [work(), plain(2)]),
+    onTensor("backward", () => [work(), plain(2), { createGraph: true, retainGraph: true }]),
+    onTensor("retainGrad", () => [work()]),
     onTensor("assign", () => [plain(2, 3), plain(3)]),
     ...["grad", "requiresGrad"].map((name) =>
       onTensor(

@@ -9,7 +9,7 @@ import { junkCases, VALUES } from "./junk.js";
 const covered = junkCases(test, "cpu", VALUES, 20).flatMap((name) => name.split("."));
 
 test("every export and every method of Tensor is among those calls", () => {
-  const internal = ["constructor", "store", "alias", "view", "hold", "dropGradient", "become"];
+  const internal = ["constructor", "store", "alias", "revive", "view", "hold", "dropGradient", "become"];
   const names = [...Object.keys({ ...heed, ...nn, ...optim }), ...Object.getOwnPropertyNames(heed.Tensor.prototype)];
   assert.equal(
     names.filter((name) => ![...covered, ...internal, "shape", "size", "disposed"].includes(name)),

@@ -1,6 +1,7 @@
 // The comparisons that the table's rows are put through.
 import * as assert from "uvu/assert";
-import { gradcheck, noGrad, scope } from "../../../src/index.js";
+import { checkSecondOrder } from "../../../src/autograd/gradcheck.js";
+import { gradcheck, info, noGrad, scope } from "../../../src/index.js";
 import { withRow } from "./row.js";
 
 export const TOLERANCE = { float64: 1e-11, float32: 2e-5, bfloat16: 0.1 };
@@ -65,10 +66,13 @@ function checkDirections({ leaves, forward, make }) {
   }
 }
 
-/** float64 gradients against central differences. */
+/** float64 gradients against central differences. Second derivatives are made of the same kernels, so one set checks them. */
 export function checkDifferences(row) {
   withRow(row, {}, (instance) => {
     if (row.large) checkDirections(instance);
     else gradcheck(instance.forward, instance.leaves, { atol: 1e-8, rtol: 1e-6 });
+    if (info().simd !== info().availableSimd[0]) return;
+    const { forward: run, leaves } = instance;
+    checkSecondOrder({ run, leaves, names: leaves.map((_, i) => `input ${i}`), eps: 1e-6, atol: 1e-6, rtol: 1e-6 });
   });
 }
