@@ -43,11 +43,13 @@ export interface DecodingOptions<Source> {
   forceLast?: number;
   /** Called in turn for each sequence at each step, after the options above have acted. */
   processors?: readonly Processor<Source>[];
+  /** Whether the scores are then made log-probabilities again. Default false. */
+  renormalize?: boolean;
 }
 
 export const DECODING_KEYS = [
   ...["maxTokens", "minTokens", "prompt", "bos", "eos", "canEnd", "repetitionPenalty", "noRepeatNgram"],
-  ...["suppress", "suppressFirst", "forceFirst", "forceLast", "processors"],
+  ...["suppress", "suppressFirst", "forceFirst", "forceLast", "processors", "renormalize"],
 ];
 
 /** What is asked for one source. */

@@ -21,6 +21,9 @@ export type Rows<Source> = readonly (Sequence<Source> | null)[];
 /** Up to this many banned tokens, finding that many more candidates costs less than a copy of the logits. */
 const FEW_BANS = 48;
 
+/** If bans leave less probability than this, taking theirs from 1 loses too many digits. */
+const LEAST_ALLOWED = 0.05;
+
 /** Waits for some scores, and reads them. */
 export function readScores(op: string, scores: Tensor, origin = "the model's logits"): Floats {
   const values = scores.data() as Floats;
@@ -34,19 +37,45 @@ function endsWith(ids: readonly number[], run: readonly number[], start: number,
   return true;
 }
 
-/** Leaves a row of candidates without the `banned` ones. */
-function strike({ width, tokens, scores }: Candidates, row: number, banned: readonly number[]): void {
+function candidatesOf(op: string, top: { values: Tensor; indices: Tensor }, origin?: string): Candidates {
+  const scores = readScores(op, top.values, origin);
+  return { width: top.values.shape[1], tokens: top.indices.data() as Int32Array, scores };
+}
+
+/** The probability that each row's bans leave. A logit is as far from the best one as their log-probabilities are. */
+function allowedShares(logits: Tensor, { width, tokens, scores }: Candidates, bans: readonly number[][]): number[] {
+  const lists = bans.map((banned, row) => [
+    tokens[row * width],
+    ...new Set(banned.filter((id) => id < logits.shape[1])),
+  ]);
+  const longest = lists.reduce((most, { length }) => Math.max(most, length), 0);
+  if (longest === 1) return lists.map(() => 1);
+  const padded = lists.map((list) => list.concat(Array(longest - list.length).fill(0)));
+  const values = logits.gather(1, tensor(padded, { dtype: "int32", device: logits.device })).data();
+  return lists.map(({ length }, row) => {
+    const [best, ...banned] = values.subarray(row * longest, row * longest + length);
+    return banned.reduce((left, logit) => left - (Math.exp(logit - best + scores[row * width]) || 0), 1);
+  });
+}
+
+/** Leaves a row of candidates without the `banned` ones, and takes `normaliser` from the scores of the rest. */
+function strike(
+  { width, tokens, scores }: Candidates,
+  row: number,
+  banned: readonly number[],
+  normaliser: number,
+): void {
   const end = (row + 1) * width;
   let to = row * width;
   for (let from = to; from < end; from++) {
     if (banned.includes(tokens[from])) continue;
     tokens[to] = tokens[from];
-    scores[to++] = scores[from];
+    scores[to++] = scores[from] - normaliser;
   }
   scores.fill(-Infinity, to, end);
 }
 
-/** A score is the model's log-probability unless an option has changed it. None is normalised again after a ban. */
+/** A score is the model's log-probability unless an option has changed it. */
 export class Processors<Source> {
   readonly ends: readonly number[];
   readonly #options: DecodingOptions<Source>;
@@ -73,6 +102,8 @@ export class Processors<Source> {
     }
     for (const processor of processors) checkFunction(`${op}: processors`, processor);
     if (options.canEnd !== undefined) checkFunction(`${op}: canEnd`, options.canEnd);
+    if (typeof (options.renormalize ?? false) !== "boolean")
+      throw new TypeError(`${op}: renormalize must be true or false`);
     this.ends = tokensOf(op, "eos", typeof eos === "number" ? [eos] : (eos ?? []));
     this.#options = { ...options };
     this.#penalty = repetitionPenalty;
@@ -90,20 +121,10 @@ export class Processors<Source> {
     const bans = this.#bans(logits, rows);
     const most = bans.reduce((longest, { length }) => Math.max(longest, length), 0);
     // Bans and forced tokens need only the top of a row, which one kernel gives.
-    const whole = this.#rescores || most > FEW_BANS;
-    const width = Math.min(count + (whole ? 0 : most), logits.shape[1]);
-    const top = whole ? this.#processed(logits, rows, bans).topk(width) : topLogSoftmax(logits, width);
-    const scores = readScores(this.op, top.values, whole ? "the processed scores" : undefined);
-    const candidates = { width, tokens: top.indices.data() as Int32Array, scores };
-    if (whole) return candidates;
-    for (const [i, row] of rows.entries()) {
-      const forced = row ? this.#forced(row) : undefined;
-      if (forced !== undefined) {
-        scores.fill(-Infinity, i * width, (i + 1) * width)[i * width] = 0;
-        candidates.tokens[i * width] = forced;
-      } else if (bans[i].length > 0) strike(candidates, i, bans[i]);
-    }
-    return candidates;
+    const found = this.#rescores || most > FEW_BANS ? undefined : this.#fromTop(logits, rows, bans, count + most);
+    if (found) return found;
+    const top = this.#processed(logits, rows, bans).topk(Math.min(count, logits.shape[1]));
+    return candidatesOf(this.op, top, "the processed scores");
   }
 
   /** The scores of every token, or undefined if they are the log-softmax of the logits. */
@@ -116,6 +137,22 @@ export class Processors<Source> {
 
   get #rescores(): boolean {
     return this.#penalty !== 1 || this.#own.length > 0;
+  }
+
+  /** The likeliest tokens of each row, less the banned ones; or undefined if they cannot be normalised accurately. */
+  #fromTop(logits: Tensor, rows: Rows<Source>, bans: readonly number[][], count: number): Candidates | undefined {
+    const candidates = candidatesOf(this.op, topLogSoftmax(logits, Math.min(count, logits.shape[1])));
+    const { width, tokens, scores } = candidates;
+    const allowed = this.#options.renormalize ? allowedShares(logits, candidates, bans) : undefined;
+    if (allowed?.some((share) => share < LEAST_ALLOWED)) return undefined;
+    for (const [i, row] of rows.entries()) {
+      const forced = row ? this.#forced(row) : undefined;
+      if (forced !== undefined) {
+        scores.fill(-Infinity, i * width, (i + 1) * width)[i * width] = 0;
+        tokens[i * width] = forced;
+      } else if (bans[i].length > 0) strike(candidates, i, bans[i], Math.log(allowed?.[i] ?? 1));
+    }
+    return candidates;
   }
 
   #forced({ ids, request }: Sequence<Source>): number | undefined {
@@ -158,6 +195,7 @@ export class Processors<Source> {
       return [normaliser];
     });
     const edited = tensor(all, { shape, device });
+    if (this.#options.renormalize) return edited.logSoftmax();
     return this.onLogits ? edited.sub(tensor(normalisers, { dtype: wide.dtype, device })) : edited;
   }
 

@@ -56,6 +56,7 @@ test("greedy and beam search give the tokens and scores that transformers gives"
       ...{ repetitionPenalty: config.repetition_penalty, noRepeatNgram: config.no_repeat_ngram_size },
       ...{ suppress: config.bad_words_ids, suppressFirst: config.begin_suppress_tokens },
       ...{ forceFirst: config.forced_bos_token_id, forceLast: config.forced_eos_token_id },
+      renormalize: config.renormalize_logits,
     }).flat();
     const ends = [config.eos_token_id].flat();
     const expected = ids.map((row) =>
@@ -156,6 +157,15 @@ test("processors act in turn, in place or by what they return, and their mistake
   assert.equal([first(reverse, banFirst), first(banFirst, reverse)], [[3], []]);
   assert.throws(() => first(async () => {}), /a processor returned .*, not 4 scores/);
   assert.throws(() => first((_, scores) => scores.fill(NaN)), /the processed scores hold NaN/);
+});
+
+test("renormalize stays accurate where nearly all the probability is banned", () => {
+  const model = { start: () => ({}), step: () => tensor([[0, 0, 15]]) };
+  assertNear(
+    [complete(generate(model, 0, { minTokens: 1, maxTokens: 1, renormalize: true })).score],
+    [-Math.LN2],
+    1e-6,
+  );
 });
 
 test("most of a vocabulary can be suppressed, and a sequence that no token may follow is cut short", () => {
