@@ -4,12 +4,18 @@
 // with no horizontal step, and K is the left side of the product, so it is read in place whatever its strides.
 #pragma once
 
-#include "cpu/kernels/product.h"
+#include "cpu/kernels/attention_product.h"
 
 namespace heed::cpu::HEED_ISA {
 
 // Whole numbers of register tiles, of vectors and of dropout groups; two tiles of scores fit L1 or nearly.
 constexpr Index kTileQueries = 48, kTileKeys = 96;
+
+// Calls f with the type to compute in, and the type that `view` stores.
+template <class F>
+HEED_INLINE void with_types(const View& view, F&& f) {
+  view.dtype == DType::BFloat16 ? f(float{}, BFloat16{}) : with_real_type(view, [&](auto zero) { f(zero, zero); });
+}
 
 // Where one sentence lies in the operands.
 struct Sentence {
@@ -59,35 +65,49 @@ class NextHead : public Lookahead {
   }
 };
 
-// `rows` rows of a matrix as the right side of a product: in place if they are whole vectors, or else copied.
-template <class T>
-Panels<T> as_panels(Matrix<T> m, Index rows, Index width, T* buffer) {
-  if (m.column_stride == 1 && width % kLanes<T> == 0) return {m.data, m.row_stride};
-  const Index stride = round_up(width, kLanes<T>);
-  pack(buffer, stride, m, rows, width);
-  return {buffer, stride};
+// to = from · factor, along one row, rounded if `to` holds bfloat16.
+template <class T, class S>
+HEED_INLINE void scale_row(S* to, const T* from, Index width, T factor) {
+  along<T>(width, [=](auto at) { at.set(to, at(from) * factor); });
+}
+
+// exp(x · unit), for x ≤ 0. In float32 it is a power of 2, which is cheaper, and no finer than weights for S need.
+template <class S, class T>
+HEED_INLINE Vec<T> weight_of(Vec<T> x, T unit) {
+  if constexpr (kSingle<T>) {
+    constexpr T kRounder = 0x1.8p23f + kExponentBias<T>;  // as in Exponential
+    x = max(Vec<T>(T(-kExponentBias<T>)), x * (unit * T(M_LOG2E)));
+    const Vec<T> rounded = x + kRounder, r = x - (rounded - kRounder);
+    const Vec<T> power = typename Vec<T>::Raw(typename Vec<T>::Mask(rounded.raw) << kMantissaBits<T>);
+    // Minimax fits on |r| ≤ ½, good to 1e-04 and 9e-08.
+    if constexpr (std::is_same_v<S, BFloat16>) return power * polynomial(r, 1, 0.693282928, 0.242210969, 0.0550089309);
+    return power * polynomial(r, 1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272);
+  } else {
+    return exp_negative(x * unit);
+  }
 }
 
 // Up to kTileQueries queries of one head, to be scored against its keys a tile at a time.
-template <class T>
+template <class T, class S>
 class QueryTile {
  public:
-  explicit QueryTile(const Attention& k) : k_(k), transposed_(k.q.shape[3] * kTileQueries) {}
+  explicit QueryTile(const Attention& k);
 
   void select(const Sentences& sentences, Index s, Index head, Index first);
 
-  // scores[key][query] for keys [first_key, first_key + count), scaled, capped and masked. Under a softcap,
-  // `cap_slopes` may ask for the same tile of the cap's derivative.
-  void score(T* scores, Index first_key, Index count, Lookahead& ahead, T* cap_slopes = nullptr) const;
+  // scores[key][query] for keys [first_key, first_key + count), capped and masked, in multiples of `unit`. Under a
+  // softcap, `cap_slopes` may ask for the same tile of the cap's derivative.
+  void score(T* scores, Index first_key, Index count, T* cap_slopes = nullptr) const;
   // The same tile of dropout's factors, 0 or its scale.
   void dropout_factors(T* factors, Index first_key, Index count) const;
 
   // These queries' rows of an operand shaped like q, and their keys' rows of one shaped like k.
-  Matrix<T> query_rows(const View& view) const {
-    return head_matrix<T>(view, sentence_.batch, head_, sentence_.first_query + first_);
+  template <class M = S>
+  Matrix<M> query_rows(const View& view) const {
+    return head_matrix<M>(view, sentence_.batch, head_, sentence_.first_query + first_);
   }
-  Matrix<T> key_rows(const View& view) const {
-    return head_matrix<T>(view, sentence_.batch, head_ / (k_.q.shape[1] / k_.k.shape[1]), sentence_.first_key);
+  Matrix<S> key_rows(const View& view) const {
+    return head_matrix<S>(view, sentence_.batch, key_head_, sentence_.first_key);
   }
   // Their rows of one shaped like the mask.
   template <class M>
@@ -95,20 +115,27 @@ class QueryTile {
     return head_matrix<M>(view, sentence_.batch, head_, first_);
   }
 
+  NextHead ahead;
+  const Multiplier<T, S> multiply;
+  // Where nothing is added to the scores and their order is kept, the scale waits for the exponential, to save a pass.
+  const bool scaled_late;
+  const T unit;
+
   Index queries = 0;
   Index lanes = 0;                   // queries, rounded up to whole vectors
   Index key_begin = 0, key_end = 0;  // no query here sees a key outside these
 
  private:
-  void cap(T* scores, Index count, T* slopes) const;
+  void scale_and_cap(T* scores, Index count, T* slopes) const;
   template <class M>
   void apply_mask(T* scores, Index first_key, Index count) const;
   void hide_distant(T* scores, Index first_key, Index count) const;
 
   const Attention& k_;
-  const Scratch<T> transposed_;
+  RightSide<T, S> transposed_;
+  const Scratch<T> mask_tile_;
   Sentence sentence_{};
-  Index head_ = 0, first_ = 0, dropout_row_ = 0;
+  Index head_ = 0, key_head_ = 0, first_ = 0, dropout_row_ = 0;
   Index position_ = 0;  // of the first query among the keys, with which the queries are aligned at the end
 };
 

@@ -10,58 +10,61 @@
 namespace heed::cpu::HEED_ISA {
 namespace {
 
-template <class T>
+template <class T, class S>
 class Backward {
  public:
-  explicit Backward(const AttentionBackward& k) : k_(k), f_(k.forward), tile_(f_) {}
+  Backward(const AttentionBackward& k, const Sentences& sentences) : k_(k), sentences_(sentences) {}
 
   // Takes every `parts`-th tile of queries, from number `part`.
-  void key_head(const Sentences& sentences, Index s, Index key_head, Index part, Index parts) {
-    const Sentence& it = sentences[s];
-    const Matrix<T> dk = head_matrix<T>(k_.dk, it.batch, key_head, it.first_key);
-    const Matrix<T> dv = head_matrix<T>(k_.dv, it.batch, key_head, it.first_key);
+  void key_head(Index s, Index key_head, Index part, Index parts) {
+    const Sentence& it = sentences_[s];
+    const auto rows = [&](auto zero, const View& view) {
+      return head_matrix<decltype(zero)>(view, it.batch, key_head, it.first_key);
+    };
+    const Matrix<T> dk = rounds_keys_ ? Matrix<T>{dk_sums_, key_width_, 1} : rows(T{}, k_.dk);
+    const Matrix<T> dv = rounds_keys_ ? Matrix<T>{dv_sums_, value_width_, 1} : rows(T{}, k_.dv);
     written_ = 0;
     const Index group = f_.q.shape[1] / f_.k.shape[1];
     const Index next = (key_head + 1) % f_.k.shape[1];
-    ahead_.aim<T>(sentences, s + (next == 0), next * group, next, {&f_.q, &k_.dy, &f_.y, &k_.dq},
-                  {&f_.k, &f_.v, &k_.dk, &k_.dv});
+    tile_.ahead.template aim<S>(sentences_, s + (next == 0), next * group, next, {&f_.q, &k_.dy, &f_.y, &k_.dq},
+                                {&f_.k, &f_.v, &k_.dk, &k_.dv});
     for (Index head = key_head * group; head < (key_head + 1) * group; ++head) {
-      for (Index step = sentences.tile_queries, first = part * step; first < it.queries; first += parts * step) {
-        tile_.select(sentences, s, head, first);
+      for (Index step = sentences_.tile_queries, first = part * step; first < it.queries; first += parts * step) {
+        tile_.select(sentences_, s, head, first);
         query_tile(dk, dv);
       }
     }
     clear_keys(dk, dv, it.keys);
+    if (rounds_keys_)
+      round(rows(S{}, k_.dk), dk, it.keys, key_width_), round(rows(S{}, k_.dv), dv, it.keys, value_width_);
   }
 
  private:
+  static constexpr bool kRounds = !std::is_same_v<S, T>;
+
+  static void round(Matrix<S> to, Matrix<T> sums, Index rows, Index width) {
+    for (Index i = 0; i < rows; ++i) along<T>(width, [=](auto at) { at.set(to.at(i), at(sums.at(i))); });
+  }
+
   void clear_keys(Matrix<T> dk, Matrix<T> dv, Index end) {
     for (; written_ < end; ++written_) clear(dk.at(written_), key_width_), clear(dv.at(written_), value_width_);
   }
 
   void query_tile(Matrix<T> dk, Matrix<T> dv) {
     const Index queries = tile_.queries;
-    const Matrix<T> dq = tile_.query_rows(k_.dq), dy = tile_.query_rows(k_.dy);
-    const Matrix<T> keys = tile_.key_rows(f_.k), values = tile_.key_rows(f_.v);
-    const Panels<T> dy_rows = as_panels<T>(dy, queries, value_width_, dy_rows_);
-    const Panels<T> q_rows = as_panels<T>(tile_.query_rows(f_.q), queries, key_width_, q_rows_);
-    pack(dy_transposed_.get(), kTileQueries, dy.transposed(), value_width_, queries);
-    load_row_terms(dy_rows);
+    const Matrix<T> dq = kRounds ? Matrix<T>{dq_sums_, key_width_, 1} : tile_.template query_rows<T>(k_.dq);
+    const Matrix<S> dy = tile_.query_rows(k_.dy), keys = tile_.key_rows(f_.k), values = tile_.key_rows(f_.v);
+    dy_rows_.set(dy, queries, value_width_);
+    dy_transposed_.set(dy.transposed(), value_width_, queries);
+    q_rows_.set(tile_.query_rows(f_.q), queries, key_width_);
+    load_row_terms(dy);
     for (Index i = 0; tile_.key_end == 0 && i < queries; ++i) clear(dq.at(i), key_width_);
 
     const Matrix<T> p{weights_, kTileQueries, 1}, ds{slopes_, kTileQueries, 1};
     for (Index first = tile_.key_begin; first < tile_.key_end; first += kTileKeys) {
       const Index count = least(kTileKeys, tile_.key_end - first);
-      tile_.score(weights_, first, count, ahead_, cap_slopes_);
-      multiply<T>({ds,
-                   values.from(first),
-                   {dy_transposed_, kTileQueries},
-                   count,
-                   tile_.lanes,
-                   value_width_,
-                   false,
-                   nullptr,
-                   &ahead_});
+      tile_.score(weights_, first, count, cap_slopes_);
+      tile_.multiply(ds, values.from(first), count, dy_transposed_, false, true);
       if (f_.dropout) tile_.dropout_factors(factors_, first, count);
       const bool plain = !k_.dmask && f_.softcap == 0;
       through_softmax(count, plain ? T(f_.scale) : T(1));
@@ -69,20 +72,27 @@ class Backward {
       if (!plain) through_cap(count);
       const bool adding = first < written_;
       clear_keys(dk, dv, adding ? first + count : first);
-      multiply<T>({dv.from(first), p, dy_rows, count, value_width_, queries, adding, nullptr, &ahead_});
-      multiply<T>({dk.from(first), ds, q_rows, count, key_width_, queries, adding, nullptr, &ahead_});
+      tile_.multiply(dv.from(first), p, count, dy_rows_, adding);
+      tile_.multiply(dk.from(first), ds, count, q_rows_, adding);
       written_ = most(written_, first + count);
-      multiply<T>({dq, ds.transposed(), as_panels<T>(keys.from(first), count, key_width_, k_rows_), queries, key_width_,
-                   count, first > tile_.key_begin, nullptr, &ahead_});
+      k_rows_.set(keys.from(first), count, key_width_);
+      tile_.multiply(dq, ds.transposed(), queries, k_rows_, first > tile_.key_begin);
     }
+    if (kRounds) round(tile_.query_rows(k_.dq), dq, queries, key_width_);
   }
 
-  void load_row_terms(Panels<T> dy) {
-    const Matrix<T> y = tile_.query_rows(f_.y), statistics = tile_.query_rows(f_.statistics);
+  void load_row_terms(Matrix<S> dy) {
+    const Matrix<S> y = tile_.query_rows(f_.y);
+    const Matrix<T> statistics = tile_.template query_rows<T>(f_.statistics);
     for (Index i = 0; i < tile_.queries; ++i) {
-      Vec<T> dot = T(0);
-      along<T>(value_width_, [&](auto at) { dot += at(y.at(i)) * at(dy.data + i * dy.row_stride); });
-      top_[i] = *statistics.at(i, 0), inverse_[i] = *statistics.at(i, 1), expected_[i] = sum_of(dot);
+      const auto dot = [&](const auto* row) {
+        Vec<T> sums = T(0);
+        along<T>(value_width_, [&](auto at) { sums += at(y.at(i)) * at(row); });
+        return sum_of(sums);
+      };
+      if (dy.column_stride != 1) pack(dy_row_.get(), 0, dy.from(i), 1, value_width_);
+      expected_[i] = dy.column_stride == 1 ? dot(dy.at(i)) : dot(dy_row_.get());
+      top_[i] = *statistics.at(i, 0), inverse_[i] = *statistics.at(i, 1);
     }
     for (Index i = tile_.queries; i < tile_.lanes; ++i) top_[i] = inverse_[i] = expected_[i] = 0;
   }
@@ -90,11 +100,12 @@ class Backward {
   // Turns the scores into P after dropout, and dY Vᵀ into dS · scale.
   void through_softmax(Index count, T scale) {
     T *const weights = weights_, *const slopes = slopes_;
+    const T unit = tile_.unit;
     const T* const factors = f_.dropout ? factors_.get() : nullptr;
     for (Index i = 0; i < tile_.lanes; i += kLanes<T>) {
       const Vec<T> top = load(top_ + i), inverse = load(inverse_ + i), expected = load(expected_ + i);
       for (Index at = i; at < count * kTileQueries; at += kTileQueries) {
-        const Vec<T> p = exp_negative(load(weights + at) - top) * inverse;
+        const Vec<T> p = weight_of<S>(load(weights + at) - top, unit) * inverse;
         const Vec<T> kept = factors ? p * load(factors + at) : p;
         store(weights + at, kept);
         store(slopes + at, (kept * load(slopes + at) - p * expected) * scale);
@@ -122,16 +133,20 @@ class Backward {
 
   static constexpr Index kTile = kTileKeys * kTileQueries;
   const AttentionBackward& k_;
-  const Attention& f_;
-  QueryTile<T> tile_;
-  NextHead ahead_;
+  const Sentences& sentences_;
+  const Attention& f_ = k_.forward;
+  QueryTile<T, S> tile_{f_};
   Index written_ = 0;  // how many rows of this head's dk and dv hold sums so far
   const Index key_width_ = f_.q.shape[3], value_width_ = f_.v.shape[3];
   const Scratch<T> weights_{kTile}, slopes_{kTile}, factors_{kTile}, cap_slopes_{f_.softcap > 0 ? kTile : 0};
-  const Scratch<T> dy_transposed_{value_width_ * kTileQueries};
-  const Scratch<T> dy_rows_{kTileQueries * round_up(value_width_, kLanes<T>)};
-  const Scratch<T> q_rows_{kTileQueries * round_up(key_width_, kLanes<T>)};
-  const Scratch<T> k_rows_{kTileKeys * round_up(key_width_, kLanes<T>)};
+  RightSide<T, S> dy_rows_{kTileQueries, value_width_}, dy_transposed_{value_width_, kTileQueries};
+  RightSide<T, S> q_rows_{kTileQueries, key_width_}, k_rows_{kTileKeys, key_width_};
+  const Scratch<T> dy_row_{round_up(value_width_, kLanes<T>)};
+  // A gradient in bfloat16 is summed apart, and rounded when it is whole.
+  const bool rounds_keys_ = k_.dk.dtype == DType::BFloat16;
+  const Index summed_keys_ = rounds_keys_ ? sentences_.longest_keys : 0;
+  const Scratch<T> dk_sums_{summed_keys_ * key_width_}, dv_sums_{summed_keys_ * value_width_};
+  const Scratch<T> dq_sums_{kRounds ? kTileQueries * key_width_ : 0};
   alignas(64) T top_[kTileQueries], inverse_[kTileQueries], expected_[kTileQueries];
 };
 
@@ -145,7 +160,7 @@ Index part_count(const AttentionBackward& k, Index tasks, Index queries) {
   return parts;
 }
 
-template <class T>
+template <class T, class S>
 void backward(const AttentionBackward& k) {
   const Attention& f = k.forward;
   const Sentences sentences(f);
@@ -162,6 +177,7 @@ void backward(const AttentionBackward& k) {
     if (part == 0) return own;
     own.dk.data = more + (part - 1) * size;
     own.dv.data = own.dk.at<T>() + k.dk.count();
+    own.dk.dtype = own.dv.dtype = dtype_of<T>();
     make_dense(own.dk), make_dense(own.dv);
     return own;
   };
@@ -175,25 +191,26 @@ void backward(const AttentionBackward& k) {
     const FlushSubnormals flush;
     for (Index part = begin / tasks; part * tasks < end; ++part) {
       const AttentionBackward own = share(part);
-      Backward<T> backward(own);
+      Backward<T, S> backward(own, sentences);
       for (Index task = most(0, begin - part * tasks); task < least(tasks, end - part * tasks); ++task) {
         for (Index s = 0; s < sentence_span; ++s) {
-          for (Index h = 0; h < head_span; ++h)
-            backward.key_head(sentences, task / across + s, task % across + h, part, parts);
+          for (Index h = 0; h < head_span; ++h) backward.key_head(task / across + s, task % across + h, part, parts);
         }
       }
     }
   });
-  for (Index part = 1; part < parts; ++part) {
-    run(Map{Function::add, k.dk, {k.dk, share(part).dk, {}}, {}});
-    run(Map{Function::add, k.dv, {k.dv, share(part).dv, {}}, {}});
+  // Last to first, since only the first may round.
+  for (Index part = parts - 1; part > 0; --part) {
+    const AttentionBackward to = share(part - 1), from = share(part);
+    run(Map{Function::add, to.dk, {to.dk, from.dk, {}}, {}});
+    run(Map{Function::add, to.dv, {to.dv, from.dv, {}}, {}});
   }
 }
 
 }  // namespace
 
 void run(const AttentionBackward& k) {
-  with_real_type(k.dq, [&](auto zero) { backward<decltype(zero)>(k); });
+  with_types(k.dq, [&](auto computed, auto stored) { backward<decltype(computed), decltype(stored)>(k); });
 }
 
 }  // namespace heed::cpu::HEED_ISA

@@ -3,6 +3,7 @@
 // A task takes all of a row's heads, which lie side by side there, a vector's worth of keys at a time. Those stay in L1
 // while each query of their group meets them. Where rows are too few to occupy the threads, their keys are dealt into
 // parts, which suits any number of heads and leaves each thread whole rows of the pool to read.
+#include "cpu/kernels/attention.h"
 #include "cpu/kernels/rows.h"
 
 namespace heed::cpu::HEED_ISA {
@@ -166,8 +167,7 @@ void step(const AttentionStep& k) {
 }  // namespace
 
 void run(const AttentionStep& k) {
-  if (k.k.dtype == DType::BFloat16) return step<float, BFloat16>(k);
-  with_real_type(k.q, [&](auto zero) { step<decltype(zero), decltype(zero)>(k); });
+  with_types(k.k, [&](auto computed, auto stored) { step<decltype(computed), decltype(stored)>(k); });
 }
 
 }  // namespace heed::cpu::HEED_ISA

@@ -49,7 +49,7 @@ void Sentences::clear_unused(const View& view, bool keys) const {
     begin = keys ? first.first_key : first.first_query;
     end = keys ? last.first_key + last.keys : last.first_query + last.queries;
   }
-  with_real_type(view, [&](auto zero) {
+  with_types(view, [&](auto, auto zero) {
     for (Index head = 0; head < view.shape[1]; ++head) {
       for (Index row = 0; row < begin; ++row) clear(view.at<decltype(zero)>(0, head, row), view.shape[3]);
       for (Index row = end; row < view.shape[2]; ++row) clear(view.at<decltype(zero)>(0, head, row), view.shape[3]);
@@ -57,9 +57,18 @@ void Sentences::clear_unused(const View& view, bool keys) const {
   });
 }
 
-template <class T>
-void QueryTile<T>::select(const Sentences& sentences, Index s, Index head, Index first) {
-  sentence_ = sentences[s], head_ = head, first_ = first;
+template <class T, class S>
+QueryTile<T, S>::QueryTile(const Attention& k)
+    : multiply(kTileKeys, most(kTileKeys, most(k.q.shape[3], k.v.shape[3])), ahead),
+      scaled_late(k.softcap == 0 && (!k.mask || k.mask.dtype == DType::Bool) && k.scale >= 1e-30 && k.scale <= 1e30),
+      unit(scaled_late ? T(k.scale) : 1),
+      k_(k),
+      transposed_(k.q.shape[3], kTileQueries),
+      mask_tile_(k.mask ? kTileKeys * kTileQueries : 0) {}
+
+template <class T, class S>
+void QueryTile<T, S>::select(const Sentences& sentences, Index s, Index head, Index first) {
+  sentence_ = sentences[s], head_ = head, key_head_ = head / (k_.q.shape[1] / k_.k.shape[1]), first_ = first;
   dropout_row_ = (s * k_.q.shape[1] + head) * k_.max_queries + first;
   queries = least(sentences.tile_queries, sentence_.queries - first);
   lanes = round_up(queries, kLanes<T>);
@@ -69,60 +78,55 @@ void QueryTile<T>::select(const Sentences& sentences, Index s, Index head, Index
   if (k_.causal || k_.window) key_end = least(key_end, position_ + queries + (k_.causal ? 0 : k_.window - 1));
   if (key_end <= key_begin) key_begin = key_end = 0;
   if (k_.dropout) key_begin -= key_begin % DropoutMask::kGroup;
-
-  const Index width = k_.q.shape[3];
-  const T scale = T(k_.scale);
-  pack(transposed_.get(), kTileQueries, query_rows(k_.q).transposed(), width, queries);
-  for (Index i = 0; i < lanes; i += kLanes<T>) {
-    for (T *p = transposed_ + i, *end = p + width * kTileQueries; p < end; p += kTileQueries) store(p, load(p) * scale);
-  }
+  transposed_.set(query_rows(k_.q).transposed(), k_.q.shape[3], queries);
 }
 
-template <class T>
-void QueryTile<T>::cap(T* scores, Index count, T* slopes) const {
-  const T cap = T(k_.softcap), inverse = 1 / cap;
+template <class T, class S>
+void QueryTile<T, S>::scale_and_cap(T* scores, Index count, T* slopes) const {
+  const T scale = T(k_.scale), cap = T(k_.softcap), inverse = 1 / cap;
   for (Index i = 0; i < lanes; i += kLanes<T>) {
     for (Index at = i; at < count * kTileQueries; at += kTileQueries) {
-      const Vec<T> squashed = tanh(load(scores + at) * inverse);
+      const Vec<T> scaled = load(scores + at) * scale;
+      if (cap == 0) {
+        store(scores + at, scaled);
+        continue;
+      }
+      const Vec<T> squashed = tanh(scaled * inverse);
       store(scores + at, squashed * cap);
       if (slopes) store(slopes + at, T(1) - squashed * squashed);
     }
   }
 }
 
-template <class T>
+template <class T, class S>
 template <class M>
-void QueryTile<T>::apply_mask(T* scores, Index first_key, Index count) const {
+void QueryTile<T, S>::apply_mask(T* scores, Index first_key, Index count) const {
   const Matrix<M> mask = mask_rows<M>(k_.mask).from(0, first_key);
-  const auto apply = [](T& score, M value) {
-    if constexpr (std::is_same_v<M, Bool>) {
-      score = value ? score : -kInfinity<T>;
-    } else {
-      score += value;
+  if constexpr (std::is_same_v<M, Bool>) {
+    for (Index j = 0; j < count; ++j, scores += kTileQueries) {
+      // Gathered first, so that the loop that applies them is contiguous and has no branch.
+      M column[kTileQueries];
+      for (Index i = 0; i < queries; ++i) column[i] = *mask.at(i, j);
+      for (Index i = 0, n = queries; i < n; ++i) scores[i] = column[i] ? scores[i] : -kInfinity<T>;
     }
-  };
-  for (Index j = 0; j < count; ++j, scores += kTileQueries) {
-    // Gathered first, so that the loop that applies them is contiguous and has no branch.
-    M column[kTileQueries];
-    for (Index i = 0; i < queries; ++i) column[i] = *mask.at(i, j);
-    for (Index i = 0, n = queries; i < n; ++i) apply(scores[i], column[i]);
+  } else {
+    T* const added = mask_tile_;
+    pack(added, kTileQueries, mask.transposed(), count, queries);
+    for (Index i = 0; i < lanes; i += kLanes<T>) {
+      for (Index at = i; at < count * kTileQueries; at += kTileQueries)
+        store(scores + at, load(scores + at) + load(added + at));
+    }
   }
 }
 
-template <class T>
-void QueryTile<T>::score(T* scores, Index first_key, Index count, Lookahead& ahead, T* cap_slopes) const {
-  multiply<T>({{scores, kTileQueries, 1},
-               key_rows(k_.k).from(first_key),
-               {transposed_, kTileQueries},
-               count,
-               lanes,
-               k_.q.shape[3],
-               false,
-               nullptr,
-               &ahead});
-  if (k_.softcap > 0) cap(scores, count, cap_slopes);
+template <class T, class S>
+void QueryTile<T, S>::score(T* scores, Index first_key, Index count, T* cap_slopes) const {
+  multiply({scores, kTileQueries, 1}, key_rows(k_.k).from(first_key), count, transposed_, false, true);
+  if (!scaled_late) scale_and_cap(scores, count, cap_slopes);
   if (k_.mask && k_.mask.dtype == DType::Bool) {
     apply_mask<Bool>(scores, first_key, count);
+  } else if (k_.mask && k_.mask.dtype == DType::BFloat16) {
+    if constexpr (kSingle<T>) apply_mask<BFloat16>(scores, first_key, count);
   } else if (k_.mask) {
     apply_mask<T>(scores, first_key, count);
   }
@@ -130,8 +134,8 @@ void QueryTile<T>::score(T* scores, Index first_key, Index count, Lookahead& ahe
 }
 
 // Hides the keys that lie too far ahead of a query, or too far behind it.
-template <class T>
-void QueryTile<T>::hide_distant(T* scores, Index first_key, Index count) const {
+template <class T, class S>
+void QueryTile<T, S>::hide_distant(T* scores, Index first_key, Index count) const {
   const Vec<T> hidden = -kInfinity<T>;
   for (Index i = 0; i < lanes; i += kLanes<T>) {
     // Lane l sees the rows of this tile from earliest + l to latest + l.
@@ -148,8 +152,8 @@ void QueryTile<T>::hide_distant(T* scores, Index first_key, Index count) const {
   }
 }
 
-template <class T>
-void QueryTile<T>::dropout_factors(T* factors, Index first_key, Index count) const {
+template <class T, class S>
+void QueryTile<T, S>::dropout_factors(T* factors, Index first_key, Index count) const {
   constexpr int L = kLanes<uint32_t>;
   const int32_t threshold = k_.dropout.threshold();
   const T scale = T(k_.dropout.scale());
@@ -174,7 +178,8 @@ void QueryTile<T>::dropout_factors(T* factors, Index first_key, Index count) con
   }
 }
 
-template class QueryTile<float>;
-template class QueryTile<double>;
+template class QueryTile<float, float>;
+template class QueryTile<float, BFloat16>;
+template class QueryTile<double, double>;
 
 }  // namespace heed::cpu::HEED_ISA

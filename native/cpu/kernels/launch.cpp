@@ -34,6 +34,11 @@ void widen(K& kernel, int outputs, Views&... views) {
   widened([&] { run(kernel); }, outputs, false, views...);
 }
 
+template <class... Views>
+bool all_bfloat16(const Views&... views) {
+  return ((views.dtype == DType::BFloat16) && ...);
+}
+
 struct Launcher {
   void operator()(const Map& k) { run(k); }
   void operator()(const Scan& k) { run(k); }
@@ -57,10 +62,14 @@ struct Launcher {
   void operator()(Random k) { widen(k, 1, k.y); }
   void operator()(ScatterAdd k) { widen(k, 1, k.y, k.x); }
   void operator()(TopK k) { widen(k, 1, k.log_probabilities, k.x); }
-  void operator()(Attention k) { widen(k, 2, k.y, k.statistics, k.q, k.k, k.v, k.mask); }
+  void operator()(Attention k) {
+    if (all_bfloat16(k.y, k.q, k.k, k.v)) return widen(k, 1, k.statistics);
+    widen(k, 2, k.y, k.statistics, k.q, k.k, k.v);
+  }
   void operator()(AttentionBackward k) {
     Attention& f = k.forward;
-    widen(k, 4, k.dq, k.dk, k.dv, k.dmask, k.dy, f.y, f.statistics, f.q, f.k, f.v, f.mask);
+    if (all_bfloat16(k.dq, k.dk, k.dv, k.dy, f.y, f.q, f.k, f.v)) return widen(k, 1, k.dmask, f.statistics);
+    widen(k, 4, k.dq, k.dk, k.dv, k.dmask, k.dy, f.y, f.statistics, f.q, f.k, f.v);
   }
   void operator()(AttentionStep k) { widen(k, 1, k.y, k.q, k.new_k, k.new_v, k.bias); }
   void operator()(const Adam& all) {

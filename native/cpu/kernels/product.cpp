@@ -98,8 +98,8 @@ void strips(const Product<T>& p) {
 }
 
 // A square of up to kLanes × kLanes, from a matrix whose columns are contiguous.
-template <class T, bool Whole>
-HEED_INLINE void transpose_square(T* to, Index stride, const T* from, Index from_stride, Index rows, Index columns) {
+template <class T, bool Whole, class S>
+HEED_INLINE void transpose_square(T* to, Index stride, const S* from, Index from_stride, Index rows, Index columns) {
   Vec<T> square[kLanes<T>];
 #pragma GCC unroll 16
   for (int j = 0; j < kLanes<T>; ++j) {
@@ -119,8 +119,8 @@ void multiply(const Product<T>& p) {
   p.paired ? strips<T, kPairs && kSingle<T>>(p) : strips<T, false>(p);
 }
 
-template <class T>
-void pack(T* to, Index stride, Matrix<T> from, Index rows, Index columns) {
+template <class T, class S>
+void pack(T* to, Index stride, Matrix<S> from, Index rows, Index columns) {
   constexpr Index L = kLanes<T>;
   if (from.column_stride == 1) {
     for (Index i = 0; i < rows; ++i) {
@@ -139,7 +139,8 @@ void pack(T* to, Index stride, Matrix<T> from, Index rows, Index columns) {
     }
   } else {
     for (Index i = 0; i < rows; ++i) {
-      for (Index j = 0; j < round_up(columns, L); ++j) to[i * stride + j] = j < columns ? *from.at(i, j) : T(0);
+      for (Index j = 0; j < round_up(columns, L); ++j)
+        to[i * stride + j] = j < columns ? convert<T>(*from.at(i, j)) : T(0);
     }
   }
 }
@@ -147,6 +148,7 @@ void pack(T* to, Index stride, Matrix<T> from, Index rows, Index columns) {
 template void multiply(const Product<float>&);
 template void multiply(const Product<double>&);
 template void pack(float*, Index, Matrix<float>, Index, Index);
+template void pack(float*, Index, Matrix<BFloat16>, Index, Index);
 template void pack(double*, Index, Matrix<double>, Index, Index);
 
 }  // namespace heed::cpu::HEED_ISA

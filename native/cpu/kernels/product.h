@@ -84,7 +84,7 @@ void multiply(const Product<T>& product);
 void multiply_amx(Product<float> product);
 
 // Copies `from` into rows that start `stride` apart, and fills each with zeros up to a whole vector.
-template <class T>
-void pack(T* to, Index stride, Matrix<T> from, Index rows, Index columns);
+template <class T, class S = T>
+void pack(T* to, Index stride, Matrix<S> from, Index rows, Index columns);
 
 }  // namespace heed::cpu::HEED_ISA

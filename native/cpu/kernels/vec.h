@@ -311,6 +311,23 @@ HEED_INLINE void add_product(Vec<T>& sum, Vec<T> a, Vec<T> b) {
   }
 }
 
+// For those products, and only where they run: a and b as bfloat16s, with a's in the low half of each lane.
+template <class T>
+HEED_INLINE Vec<T> pair_up(Vec<T> a, Vec<T> b) {
+  typedef uint16_t Both __attribute__((vector_size(kVectorBytes)));
+  Both order, both;
+  for (int i = 0; i < 2 * kLanes<T>; ++i) order[i] = i % 2 * kLanes<T> + i / 2;
+  asm("vcvtne2ps2bf16 %1, %2, %0\n\tvpermw %0, %3, %0" : "=&v"(both) : "v"(a.raw), "v"(b.raw), "v"(order));
+  return typename Vec<T>::Raw(both);
+}
+
+// Likewise, v as half a vector of pairs, each of two neighbouring lanes.
+template <class T>
+HEED_INLINE void store_pairs(T* p, Vec<T> v) {
+  typedef T Half __attribute__((vector_size(kVectorBytes / 2), aligned(alignof(T))));
+  asm("vcvtneps2bf16 %1, %0" : "=v"(*reinterpret_cast<Half*>(p)) : "v"(v.raw));
+}
+
 using Words = Vec<uint32_t>;
 
 // The 64-bit products that Philox needs, lane by lane.
