@@ -37,12 +37,12 @@ const starts = [...heldOut.keys()].filter((at) => at % CONTEXT === 0 && at + CON
 const perplexity = noGrad(() => loss(heldOut, starts).exp().item());
 console.log(`held-out perplexity ${perplexity.toFixed(2)}, with a vocabulary of ${tokenizer.size}`);
 
-// A line begins where another ended. `start` reads all of the prompt but its last token, which the first step reads.
+// A line begins where another ended.
 const line = [SPECIAL_IDS.eos, ...tokenizer.encode(prompt)];
-const options = { bos: line.at(-1), maxTokens: CONTEXT, temperature: 0.7, topP: 0.9 };
+const options = { bos: null, prompt: [...line], maxTokens: CONTEXT, temperature: 0.7, topP: 0.9 };
 let shown = tokenizer.decode(line);
 process.stdout.write(shown);
-for (const id of generate(model, line.slice(0, -1), options)) {
+for (const id of generate(model, null, options)) {
   line.push(id);
   const text = tokenizer.decode(line);
   if (text.endsWith("\ufffd")) continue; // only some of a character's bytes have come

@@ -1,21 +1,31 @@
 // The convolutional sequence-to-sequence model: gated convolutions, learned positions, and attention in each decoder layer.
 import { z } from "zod";
-import { replace, withRows } from "../nn/cache-rows.js";
-import { headWeights } from "../nn/head-weights.js";
-import { Conv1d, type ConvolveOptions, LearnedPositions, Linear, Module, type PositionOptions } from "../nn/index.js";
-import { uniform, xavier } from "../nn/init.js";
+import { CachedMemory, type Memory, type Pass } from "../generate/replay.js";
+import {
+  attend,
+  Conv1d,
+  type ConvolveOptions,
+  joinHeads,
+  LearnedPositions,
+  type Linear,
+  Module,
+  type PositionOptions,
+  projectMemory,
+  SequenceLayout,
+  splitHeads,
+  type WeightsWatcher,
+} from "../nn/index.js";
+import { uniform } from "../nn/init.js";
+import { xavierLinear } from "../nn/linear.js";
 import { checkSizes } from "../nn/module.js";
-import { Remembered } from "../nn/remembered.js";
-import { attentionStep } from "../ops/decoding.js";
-import { headAttention } from "../ops/head-attention.js";
 import { concat, type Indices } from "../ops/index.js";
-import { listOf, longestOf, pad } from "../ops/packing.js";
+import { pack } from "../ops/packing.js";
 import { zeros } from "../tensor/create.js";
 import { checkOptions } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type ModelKind, probability, size } from "./kind.js";
-import { type AttentionLayers, type PackedPairs, pack, TranslationModel, type Watchable } from "./model.js";
+import { type AttentionLayers, type PackedPairs, replacing, TranslationModel, type Watchable } from "./model.js";
 
 /** The sizes of a `ConvS2SModel`. */
 export interface ConvS2SModelOptions {
@@ -41,7 +51,7 @@ export interface ConvS2SState {
   /** For each layer, the last inputs of its convolution: [rows, kernelSize − 1, hidden]. */
   before: Tensor[];
   /** @internal */
-  memory: Remembered;
+  encoded: CachedMemory;
 }
 
 const NAME = "ConvS2SModel";
@@ -54,7 +64,7 @@ class GatedConv extends Conv1d {
   constructor(hidden: number, kernelSize: number, padding: "same" | "causal") {
     super(hidden, 2 * hidden, kernelSize, { padding });
     // The gate passes about a quarter of the variance, so the weights start with four times the usual.
-    uniform(this.weight, Math.sqrt((3 * 4) / (hidden * kernelSize)));
+    spread(this.weight, 4 / (hidden * kernelSize));
   }
 
   override forward(x: Tensor, options?: ConvolveOptions): Tensor {
@@ -63,10 +73,9 @@ class GatedConv extends Conv1d {
   }
 }
 
-function projection(inputs: number, outputs: number): Linear {
-  const layer = new Linear(inputs, outputs);
-  xavier(layer);
-  return layer;
+/** Fills a weight uniformly, with this variance. */
+function spread(weight: Tensor, variance: number): void {
+  uniform(weight, { low: -Math.sqrt(3 * variance), high: Math.sqrt(3 * variance) });
 }
 
 /** Positions, a projection to the channels, some layers, and a projection back. */
@@ -78,29 +87,31 @@ interface Stack<Layer> {
 }
 
 class DecoderLayer extends Module implements Watchable {
-  readonly conv: GatedConv;
-  readonly query: Linear;
-  readonly context: Linear;
-  onWeights: ((weights: Tensor[]) => void) | undefined;
+  conv: GatedConv;
+  query: Linear;
+  context: Linear;
+  onWeights: WeightsWatcher | undefined;
 
   constructor(dModel: number, hidden: number, kernelSize: number) {
     super();
     this.conv = new GatedConv(hidden, kernelSize, "causal");
-    this.query = projection(hidden, dModel);
-    this.context = projection(dModel, hidden);
+    this.query = xavierLinear(hidden, dModel);
+    this.context = xavierLinear(dModel, hidden);
   }
 
   /** The query is the convolution's output with the embedding of the token that has just been read. */
-  forward(x: Tensor, embedded: Tensor, options: ConvolveOptions, attend: (query: Tensor) => Tensor): Tensor {
-    const h = this.conv.forward(x, options);
-    return join(h, this.context.forward(attend(join(this.query.forward(h), embedded))));
+  forward(x: Tensor, embedded: Tensor, { memory, before, ...options }: Pass & { before?: Tensor }): Tensor {
+    const h = this.conv.forward(x, { layout: options.layout, before });
+    const [q] = splitHeads(join(this.query.forward(h), embedded), [1]);
+    const [k, v] = projectMemory(memory as Tensor, options, () => splitHeads(memory as Tensor, [1, 1]));
+    return join(h, this.context.forward(joinHeads(attend(q, k, v, { ...options, onWeights: this.onWeights }))));
   }
 }
 
 /** Gehring et al.'s ConvS2S, without its weight normalisation, and with dot products scaled as in the Transformer. */
 export class ConvS2SModel extends TranslationModel {
-  readonly encoder: Stack<GatedConv>;
-  readonly decoder: Stack<DecoderLayer>;
+  encoder: Stack<GatedConv>;
+  decoder: Stack<DecoderLayer>;
   override readonly maxLength: number;
 
   constructor(options: ConvS2SModelOptions) {
@@ -111,9 +122,9 @@ export class ConvS2SModel extends TranslationModel {
     this.maxLength = maxLength;
     const stack = <Layer>(layer: () => Layer): Stack<Layer> => {
       const positions = new LearnedPositions(maxLength + 1, dModel);
-      uniform(positions.weight, Math.sqrt(3 / dModel)); // as large as the embeddings
+      spread(positions.weight, 1 / dModel); // as large as the embeddings
       const all = Array.from({ length: layers }, layer);
-      return { positions, input: projection(dModel, hidden), layers: all, output: projection(hidden, dModel) };
+      return { positions, input: xavierLinear(dModel, hidden), layers: all, output: xavierLinear(hidden, dModel) };
     };
     this.encoder = stack(() => new GatedConv(hidden, kernelSize, "same"));
     this.decoder = stack(() => new DecoderLayer(dModel, hidden, kernelSize));
@@ -128,12 +139,12 @@ export class ConvS2SModel extends TranslationModel {
   }
 
   /** Keys and values side by side. The keys are the encoder's output, and the values have its input added. */
-  #encode(source: Indices, offsets: Indices): Tensor {
+  #encode(source: Indices, offsets: Indices): Memory {
     const embedded = this.#embed(this.encoder, this.ids(source), { offsets });
     let x = this.encoder.input.forward(embedded);
     for (const conv of this.encoder.layers) x = join(x, conv.forward(this.dropout.forward(x), { offsets }));
     const keys = this.encoder.output.forward(x);
-    return concat([keys, join(keys, embedded)], 1);
+    return { memory: concat([keys, join(keys, embedded)], 1), memoryLayout: SequenceLayout.of(keys, { offsets }) };
   }
 
   #decode(embedded: Tensor, apply: (layer: DecoderLayer, x: Tensor, i: number) => Tensor): Tensor {
@@ -145,53 +156,50 @@ export class ConvS2SModel extends TranslationModel {
   protected teach({ source, sourceOffsets, target, targetOffsets: offsets }: PackedPairs): Tensor {
     const memory = this.#encode(source, sourceOffsets);
     const embedded = this.#embed(this.decoder, this.ids(target), { offsets });
-    const packing = { queryOffsets: offsets, keyOffsets: sourceOffsets };
-    return this.#decode(embedded, (layer, x) =>
-      layer.forward(x, embedded, { offsets }, (query) => {
-        layer.onWeights?.(headWeights([query, memory], 1, packing));
-        return headAttention([query, memory], 1, packing);
-      }),
-    );
+    const pass = { layout: SequenceLayout.of(embedded, { offsets }), ...memory };
+    return this.#decode(embedded, (layer, x) => layer.forward(x, embedded, pass));
   }
 
   /** Encodes the sources. This and the methods below are what heed/generate asks of a model. */
   start(sources: readonly ArrayLike<number>[]): ConvS2SState {
-    const { ids, offsets, lengths } = pack(sources);
-    const memory = scope(() => pad(this.#encode(ids, offsets), offsets, longestOf(lengths)));
-    const { dtype, device } = memory;
+    const { ids, offsets } = pack(sources);
+    const encoded = scope(() => new CachedMemory(this.#encode(ids, offsets)));
+    const { dtype, device } = encoded.memory as Tensor;
     const before = this.decoder.layers.map(({ conv }) =>
       zeros([sources.length, conv.padding[0], conv.weight.shape[1]], { dtype, device }),
     );
-    return { position: 0, before, memory: new Remembered(memory, lengths) };
+    return { position: 0, before, encoded };
   }
 
   /** Reads one more token for each row, and gives the logits of the next, [rows, vocab]. */
   step(state: ConvS2SState, tokens: Indices): Tensor {
     return scope(() => {
-      const embedded = this.#embed(this.decoder, this.ids(tokens).unsqueeze(1), { start: state.position++ });
-      const attend = (query: Tensor): Tensor => attentionStep(query, 1, state.memory.shared(query.shape[0]));
-      const y = this.#decode(embedded, (layer, x, i) => {
-        const before = state.before[i];
-        const h = layer.forward(x, embedded, { before }, attend);
-        state.before[i] = replace(before, concat([before, x], 1).slice(1, 1));
-        return h;
-      });
-      return this.logits(y.squeeze(1));
+      const embedded = this.#embed(this.decoder, this.ids(tokens).unsqueeze(1), { start: state.position });
+      const pass = { layout: SequenceLayout.of(embedded), ...state.encoded };
+      const inputs: Tensor[] = [];
+      const y = pass.cache.pass(() =>
+        this.#decode(embedded, (layer, x, i) => {
+          inputs.push(x);
+          return layer.forward(x, embedded, { ...pass, before: state.before[i] });
+        }),
+      );
+      state.before = state.before.map((before, i) => replacing(before, concat([before, inputs[i]], 1).slice(1, 1)));
+      state.position++;
+      return this.logits.forward(y.squeeze(1));
     });
   }
 
   /** Makes row i continue from what was row `parents[i]`. */
   reorder(state: ConvS2SState, parents: Indices): void {
-    const rows = listOf(parents);
-    state.memory.reorder(rows);
+    state.encoded.reorder(parents);
     scope(() => {
-      state.before = state.before.map((x) => withRows(x, rows));
+      state.before = state.before.map((x) => replacing(x, x.embedding(this.ids(parents))));
     });
   }
 
   /** Frees a state. */
   finish(state: ConvS2SState): void {
-    for (const x of [...state.before, state.memory]) x.dispose();
+    for (const x of [...state.before, state.encoded]) x.dispose();
   }
 }
 

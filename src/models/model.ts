@@ -1,8 +1,9 @@
 // What every translation model shares, and what the trainer and the translator ask of one.
-import { Dropout, Embedding, Module } from "../nn/index.js";
-import { type CrossEntropyOptions, type Indices, linear, linearCrossEntropy } from "../ops/index.js";
+import { Dropout, Embedding, type Linear, Module, type WeightsWatcher } from "../nn/index.js";
+import { lossOf, tiedLinear } from "../nn/linear.js";
+import type { CrossEntropyOptions, Indices } from "../ops/index.js";
 import { asIndices } from "../tensor/create.js";
-import { scope } from "../tensor/scope.js";
+import { keep, scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 
 /** Sentence pairs laid end to end, as `packBatch` in heed/text gives them. */
@@ -18,7 +19,7 @@ export interface PackedPairs {
 
 /** A layer that can show its attention weights, [heads, queries, keys] for each sentence. */
 export interface Watchable {
-  onWeights: ((weights: Tensor[]) => void) | undefined;
+  onWeights: WeightsWatcher | undefined;
 }
 
 /** A model's attention layers by their use, each from the bottom up. */
@@ -26,8 +27,10 @@ export type AttentionLayers = Partial<Record<"encoder" | "decoder" | "cross", re
 
 /** Token ids in, scores for tokens out. One matrix embeds both languages and scores the output (section 3.4). */
 export abstract class TranslationModel<Pairs = PackedPairs> extends Module {
-  readonly embedding: Embedding;
-  readonly dropout: Dropout;
+  embedding: Embedding;
+  /** The output layer, tied to the embedding. */
+  logits: Linear;
+  dropout: Dropout;
   readonly dModel: number;
   /** The most tokens that a sentence may have before its end token. */
   readonly maxLength: number = Infinity;
@@ -36,6 +39,7 @@ export abstract class TranslationModel<Pairs = PackedPairs> extends Module {
     super();
     this.dModel = dModel;
     this.embedding = new Embedding(vocab, dModel);
+    this.logits = tiedLinear(() => this.embedding);
     this.dropout = new Dropout(dropout);
     // So that embeddings have unit variance once they are scaled, and so have the first logits.
     const { weight } = this.embedding;
@@ -55,27 +59,15 @@ export abstract class TranslationModel<Pairs = PackedPairs> extends Module {
     return this.embedding.forward(this.ids(ids)).mul(Math.sqrt(this.dModel));
   }
 
-  protected logits(y: Tensor): Tensor {
-    return linear(y, this.embedding.weight);
-  }
-
   /** The logits after each target token, [tokens, vocab]. */
   forward(batch: Pairs): Tensor {
-    return this.logits(this.teach(batch));
+    return this.logits.forward(this.teach(batch));
   }
 
   /** The cross-entropy of those logits against `labels`, the tokens that should come next, without holding them all. */
   loss(batch: Pairs & { labels: Indices }, options?: CrossEntropyOptions): Tensor {
-    return scope(() => linearCrossEntropy(this.teach(batch), this.embedding.weight, this.ids(batch.labels), options));
+    return scope(() => lossOf(this.logits, this.teach(batch), this.ids(batch.labels), options));
   }
-}
-
-/** Sentences laid end to end. */
-export function pack(sentences: readonly ArrayLike<number>[]): { ids: number[]; offsets: number[]; lengths: number[] } {
-  const lengths = sentences.map(({ length }) => length);
-  const offsets = [0];
-  for (const length of lengths) offsets.push(offsets[offsets.length - 1] + length);
-  return { ids: sentences.flatMap((sentence) => Array.from(sentence)), offsets, lengths };
 }
 
 /** For each packed token, the number of its sentence. */
@@ -83,4 +75,10 @@ export function ownersOf(offsets: ArrayLike<number>): Int32Array {
   const owners = new Int32Array(offsets[offsets.length - 1]);
   for (let s = 1; s < offsets.length; s++) owners.fill(s - 1, offsets[s - 1], offsets[s]);
   return owners;
+}
+
+/** Keeps `next`, which a state is about to store, and frees the tensor that it replaces. */
+export function replacing(old: Tensor, next: Tensor): Tensor {
+  old.dispose();
+  return keep(next);
 }

@@ -1,16 +1,17 @@
 // A non-autoregressive Transformer: it predicts a translation's length, and then all of its tokens at once.
 // It learns to fill in masked tokens, so it can also mask the ones that it is least sure of, and predict them again.
-import { noGrad } from "../autograd/mode.js";
+import { noGrad, withMode } from "../autograd/mode.js";
 import { Linear, SinusoidalPositions, Transformer } from "../nn/index.js";
+import { lossOf } from "../nn/linear.js";
 import { topLogSoftmax } from "../ops/decoding.js";
-import { type CrossEntropyOptions, crossEntropy, type Indices, linearCrossEntropy } from "../ops/index.js";
-import { lengthsOf, listOf, longestOf, pad } from "../ops/packing.js";
+import { type CrossEntropyOptions, crossEntropy, type Indices } from "../ops/index.js";
+import { lengthsOf, listOf, longestOf, pack, pad } from "../ops/packing.js";
 import { checkCount, checkOptions } from "../tensor/options.js";
 import { rand } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import type { ModelKind } from "./kind.js";
-import { type AttentionLayers, type PackedPairs, pack, TranslationModel } from "./model.js";
+import { type AttentionLayers, type PackedPairs, TranslationModel } from "./model.js";
 import { attentionLayersOf, type SavedOptions, type TransformerModelOptions, transformer } from "./transformer.js";
 
 /** How much work a `NatModel` puts into each translation. */
@@ -59,10 +60,10 @@ const masksIn = (ids: readonly number[]): number[] => [...ids.keys()].filter((at
 
 /** A conditional masked language model, on the layers of `TransformerModel` and with its options. */
 export class NatModel extends TranslationModel {
-  readonly positions: SinusoidalPositions;
-  readonly transformer: Transformer;
+  positions: SinusoidalPositions;
+  transformer: Transformer;
   /** From the mean of the encoder's output to a class for each difference in length. */
-  readonly lengths: Linear;
+  lengths: Linear;
 
   constructor({ vocab, dModel = 512, dropout = 0.1, ...options }: TransformerModelOptions) {
     super({ vocab, dModel, dropout });
@@ -125,7 +126,7 @@ export class NatModel extends TranslationModel {
       const places = masksIn(sentences.flat());
       const y = this.#decode(memory, sentences).embedding(this.ids(places));
       const wanted = this.ids(places.map((at) => labels[at]));
-      const ofTokens = linearCrossEntropy(y, this.embedding.weight, wanted, { labelSmoothing, reduction: "sum" });
+      const ofTokens = lossOf(this.logits, y, wanted, { labelSmoothing, reduction: "sum" });
       const classes = lengths.map((length, s) => Math.max(0, Math.min(2 * REACH, REACH + length - memory.lengths[s])));
       const ofLengths = crossEntropy(this.#lengthLogits(memory), this.ids(classes), { reduction: "sum" });
       const sum = ofTokens.mul(this.training ? 2 : 1).add(ofLengths);
@@ -135,7 +136,7 @@ export class NatModel extends TranslationModel {
 
   /**
    * Up to `n` translations of each source, of different lengths, best first and without their end tokens.
-   * A score is the mean log-probability of the tokens and the length. Call `eval()` first.
+   * A score is the mean log-probability of the tokens and the length. Dropout does not act.
    */
   search(
     sources: readonly ArrayLike<number>[],
@@ -146,7 +147,7 @@ export class NatModel extends TranslationModel {
     checkCount("search", "beam", beam, checkCount("search", "n", n, 1));
     checkCount("search", "rounds", rounds, 1);
     if (sources.length === 0) return [];
-    const drafts = noGrad(() =>
+    const run = (): Draft[] =>
       scope(() => {
         const { ids, offsets } = pack(sources);
         const memory = this.#encode(ids, offsets);
@@ -155,8 +156,8 @@ export class NatModel extends TranslationModel {
         const own = { ...copies, rows: memory.rows.embedding(this.ids(copies.ids)) };
         for (let left = rounds; left > 0; left--) scope(() => this.#refine(own, drafts, left / rounds));
         return drafts;
-      }),
-    );
+      });
+    const drafts = withMode("search", "training", false, () => noGrad(run));
     const found = sources.map((): { ids: number[]; score: number }[] => []);
     for (const { sentence, ids, logProbabilities } of drafts) {
       found[sentence].push({ ids: ids.slice(0, -1), score: logProbabilities.reduce((a, b) => a + b) / ids.length });
@@ -191,7 +192,7 @@ export class NatModel extends TranslationModel {
     for (const [chunk, rows] of y.split(CHUNK).entries()) {
       scope(() => {
         // The ids up to the end token's are no part of any text.
-        const { values, indices } = topLogSoftmax(this.logits(rows).slice(1, END + 1), 1);
+        const { values, indices } = topLogSoftmax(this.logits.forward(rows).slice(1, END + 1), 1);
         const [logProbabilities, tokens] = [values.data(), indices.data()];
         if (logProbabilities.some(Number.isNaN)) throw new Error("search: the model's logits hold NaN or +Infinity");
         for (const [i, token] of tokens.entries()) {

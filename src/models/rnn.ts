@@ -1,17 +1,17 @@
 // A recurrent encoder and decoder, joined by one fixed vector or by additive attention.
 import { z } from "zod";
-import { replace, withRows } from "../nn/cache-rows.js";
-import { AdditiveAttention, type AttendOptions, GRU, KeyValueCache, Linear, LSTM } from "../nn/index.js";
+import { CachedMemory } from "../generate/replay.js";
+import { AdditiveAttention, GRU, Linear, LSTM, SequenceLayout } from "../nn/index.js";
 import { checkSizes } from "../nn/module.js";
 import type { Recurrent, RecurrentState } from "../nn/recurrent.js";
 import { concat, type Indices } from "../ops/index.js";
-import { listOf, longestOf, pad } from "../ops/packing.js";
+import { listOf, pack } from "../ops/packing.js";
 import { describe } from "../tensor/dtype.js";
 import { checkOptions } from "../tensor/options.js";
 import { keep, scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type ModelKind, probability, size } from "./kind.js";
-import { type AttentionLayers, ownersOf, type PackedPairs, pack, TranslationModel } from "./model.js";
+import { type AttentionLayers, ownersOf, type PackedPairs, replacing, TranslationModel } from "./model.js";
 
 /** The sizes and kind of an `RnnModel`. */
 export interface RnnModelOptions {
@@ -37,10 +37,8 @@ export interface RnnState {
   sentences: number[];
   summary: Tensor;
   layers: RecurrentState[];
-  /** The encoder's output for each sentence. Attention reads it into the cache at the first step. */
-  memory: Tensor;
-  memoryLengths: number[];
-  cache: KeyValueCache;
+  /** @internal The encoder's output, for attention. */
+  encoded: CachedMemory;
 }
 
 const NAME = "RnnModel";
@@ -51,12 +49,12 @@ const CELLS = { gru: GRU, lstm: LSTM };
  * the output: the encoder's last states, or with `attention`, what the first layer finds among all of them.
  */
 export class RnnModel extends TranslationModel {
-  readonly encoder: Recurrent;
+  encoder: Recurrent;
   /** From the summary to the decoder's first state. */
-  readonly bridge: Linear;
-  readonly decoder: readonly Recurrent[];
-  readonly attention: AdditiveAttention | undefined;
-  readonly output: Linear;
+  bridge: Linear;
+  decoder: Recurrent[];
+  attention: AdditiveAttention | undefined;
+  output: Linear;
 
   constructor(options: RnnModelOptions) {
     checkOptions(NAME, options, ["vocab", "dModel", "hidden", "layers", "cell", "dropout", "attention"]);
@@ -112,26 +110,26 @@ export class RnnModel extends TranslationModel {
 
   /** Encodes the sources. This and the methods below are what heed/generate asks of a model. */
   start(sources: readonly ArrayLike<number>[]): RnnState {
-    const { ids, offsets, lengths } = pack(sources);
-    const encoded = scope(() => {
+    const { ids, offsets } = pack(sources);
+    return scope(() => {
       const { memory, summary, layers } = this.#encode(ids, offsets);
       const own = layers.map(({ hidden }) => ({ hidden: hidden.clone() }));
-      return { memory: pad(memory, offsets, longestOf(lengths)), summary, layers: own };
+      const encoded = new CachedMemory({ memory, memoryLayout: SequenceLayout.of(memory, { offsets }) });
+      return { sentences: [...sources.keys()], summary, layers: own, encoded };
     });
-    return { ...encoded, sentences: [...sources.keys()], memoryLengths: lengths, cache: new KeyValueCache() };
   }
 
   /** Reads one more token for each row, and gives the logits of the next, [rows, vocab]. */
   step(state: RnnState, tokens: Indices): Tensor {
     return scope(() => {
-      const options: AttendOptions = { keyLengths: state.memoryLengths, cache: state.cache };
+      const { memory, memoryLayout, cache } = state.encoded;
       const contextOf = (x: Tensor): Tensor =>
-        this.attention?.forward(x, state.memory, options) ?? state.summary.unsqueeze(1);
+        this.attention?.forward(x, memory, { memoryLayout, cache }) ?? state.summary.unsqueeze(1);
       const [y, next] = this.#decode(this.embed(tokens).unsqueeze(1), undefined, state.layers, contextOf);
       for (const x of tensorsOf(state.layers)) x.dispose();
       for (const x of tensorsOf(next)) keep(x);
       state.layers = next;
-      return this.logits(y.squeeze(1));
+      return this.logits.forward(y.squeeze(1));
     });
   }
 
@@ -139,23 +137,20 @@ export class RnnModel extends TranslationModel {
   reorder(state: RnnState, parents: Indices): void {
     const rows = listOf(parents);
     scope(() => {
-      const moved = (x: Tensor): Tensor => replace(x, x.squeeze(0).embedding(this.ids(rows)).unsqueeze(0));
+      const moved = (x: Tensor): Tensor => replacing(x, x.squeeze(0).embedding(this.ids(rows)).unsqueeze(0));
       state.layers = state.layers.map(({ hidden, cell }) => ({ hidden: moved(hidden), cell: cell && moved(cell) }));
       // Beams mostly change places within a sentence, and then what came from the encoder can stay where it is.
       const sentences = rows.map((row) => state.sentences[row]);
       if (String(sentences) === String(state.sentences)) return;
       state.sentences = sentences;
-      state.summary = withRows(state.summary, rows);
-      state.cache.reorder(rows);
-      if (!this.attention || state.cache.memories.size > 0) return;
-      state.memory = withRows(state.memory, rows);
-      state.memoryLengths = rows.map((row) => state.memoryLengths[row]);
+      state.summary = replacing(state.summary, state.summary.embedding(this.ids(rows)));
+      if (this.attention) state.encoded.reorder(rows);
     });
   }
 
   /** Frees a state. */
-  finish({ summary, memory, layers, cache }: RnnState): void {
-    for (const x of [summary, memory, ...tensorsOf(layers), cache]) x.dispose();
+  finish({ summary, layers, encoded }: RnnState): void {
+    for (const x of [summary, ...tensorsOf(layers), encoded]) x.dispose();
   }
 }
 

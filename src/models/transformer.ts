@@ -1,17 +1,15 @@
 // The paper's whole model: token ids in, scores for the next token out.
 
 import { z } from "zod";
-import { mode } from "../autograd/mode.js";
-import { type Captured, captureOr } from "../capture/capture.js";
-import type { PositionOptions, TransformerOptions } from "../nn/index.js";
-import { KeyValueCache, SinusoidalPositions, Transformer } from "../nn/index.js";
+import { classesIn, type Decoder, DecodingState } from "../generate/replay.js";
+import { SequenceLayout, SinusoidalPositions, Transformer, type TransformerOptions } from "../nn/index.js";
 import { ACTIVATIONS } from "../ops/activation.js";
 import type { Indices } from "../ops/index.js";
-import { listOf, longestOf, pad } from "../ops/packing.js";
-import { keep, scope } from "../tensor/scope.js";
+import { pack } from "../ops/packing.js";
+import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type ModelKind, probability, type Sizes, size } from "./kind.js";
-import { type AttentionLayers, type PackedPairs, pack, TranslationModel } from "./model.js";
+import { type AttentionLayers, type PackedPairs, TranslationModel } from "./model.js";
 import { PRESETS, type Preset } from "./presets.js";
 
 /** A Transformer's options, with a vocabulary. */
@@ -32,93 +30,77 @@ export interface TensorPairs {
   maxLength: number;
 }
 
-/** Where the decoding of a batch has got to. */
-export interface DecodingState {
-  memory: Tensor;
-  memoryLengths: number[];
-  cache: KeyValueCache;
-}
-
 /** The Transformer for translation. */
 export class TransformerModel extends TranslationModel<PackedPairs | TensorPairs> {
-  readonly positions: SinusoidalPositions;
-  readonly transformer: Transformer;
-  /** Each state's way from embeddings to logits, which is replayed for as long as the batch keeps its size. */
-  readonly #replays = new WeakMap<DecodingState, Captured<[x: Tensor, training: boolean], Tensor>>();
+  positions: SinusoidalPositions;
+  transformer: Transformer;
+  readonly #steps: Decoder;
 
   constructor({ vocab, dModel = 512, dropout = 0.1, ...options }: TransformerModelOptions) {
     super({ vocab, dModel, dropout });
     this.positions = new SinusoidalPositions(dModel);
     this.transformer = new Transformer({ ...options, dModel, dropout });
+    this.#steps = {
+      model: this,
+      classes: classesIn(this),
+      hidden: (ids, { memory, ...pass }) =>
+        this.transformer.decoder.forward(this.#input(ids, pass.layout), memory as Tensor, pass),
+      logits: (y) => this.logits.forward(y),
+    };
   }
 
   attentionLayers(): AttentionLayers {
     return attentionLayersOf(this.transformer);
   }
 
-  #place(embedded: Tensor, where: PositionOptions): Tensor {
-    return this.dropout.forward(this.positions.forward(embedded, where));
+  #input(ids: Tensor, layout: SequenceLayout): Tensor {
+    return this.dropout.forward(
+      this.positions.forward(this.embedding.forward(ids).mul(Math.sqrt(this.dModel)), { layout }),
+    );
   }
 
   /** Teacher forcing: the decoder reads the true translation, and predicts every next token at once. */
   protected teach(batch: PackedPairs | TensorPairs): Tensor {
     const { source, sourceOffsets, target, targetOffsets, maxLength } = batch;
     const { sourcePositions, targetPositions } = batch as Partial<TensorPairs>;
-    return this.transformer.forward(
-      this.#place(this.embed(source), { offsets: sourceOffsets, positions: sourcePositions, maxLength }),
-      this.#place(this.embed(target), { offsets: targetOffsets, positions: targetPositions, maxLength }),
-      { sourceOffsets, targetOffsets, maxSourceLength: maxLength, maxTargetLength: maxLength },
-    );
+    const [from, to] = [this.ids(source), this.ids(target)];
+    const sourceLayout = SequenceLayout.of(from, { offsets: sourceOffsets, positions: sourcePositions, maxLength });
+    const targetLayout = SequenceLayout.of(to, { offsets: targetOffsets, positions: targetPositions, maxLength });
+    return this.transformer.forward(this.#input(from, sourceLayout), this.#input(to, targetLayout), {
+      sourceLayout,
+      targetLayout,
+    });
   }
 
   /** Encodes the sources. This and the methods below are what heed/generate asks of a model. */
   start(sources: readonly ArrayLike<number>[]): DecodingState {
-    const { ids, offsets, lengths: memoryLengths } = pack(sources);
-    const memory = scope(() => {
-      const packed = this.transformer.encoder.forward(this.#place(this.embed(ids), { offsets }), { offsets });
-      return pad(packed, offsets, longestOf(memoryLengths));
-    });
-    const state = { memory, memoryLengths, cache: new KeyValueCache() };
-    this.#replays.set(
-      state,
-      captureOr((x: Tensor, _training: boolean) => this.#decode(state, x)),
-    );
-    return state;
-  }
-
-  #decode({ memory, memoryLengths, cache }: DecodingState, x: Tensor): Tensor {
-    const y = this.transformer.decoder.forward(x, memory, { memoryLengths, cache });
-    return this.logits(y.squeeze(1));
-  }
-
-  /**
-   * Reads one more token for each row, and gives the logits of the next, [rows, vocab].
-   * Under `noGrad` the step is replayed, and they last only until the next one.
-   */
-  step(state: DecodingState, tokens: Indices): Tensor {
     return scope(() => {
-      const x = this.#place(this.embed(tokens).unsqueeze(1), { start: state.cache.length });
-      const replay = mode.recording ? undefined : this.#replays.get(state);
-      return replay ? replay(x, this.training) : this.#decode(state, x);
+      const packed = pack(sources);
+      const ids = this.ids(packed.ids);
+      const layout = SequenceLayout.of(ids, { offsets: packed.offsets });
+      const memory = this.transformer.encoder.forward(this.#input(ids, layout), { layout });
+      return new DecodingState(this.#steps, ids.device, { memory, memoryLayout: layout });
     });
+  }
+
+  /** Reads some tokens for each row in one pass, and gives the logits of the next, [rows, vocab]. */
+  prefill(state: DecodingState, prompts: readonly ArrayLike<number>[]): Tensor {
+    return state.prefill(prompts);
+  }
+
+  /** The same for one token. */
+  step(state: DecodingState, tokens: Indices): Tensor {
+    return state.step(tokens);
   }
 
   /** Makes row i continue from what was row `parents[i]`. */
   reorder(state: DecodingState, parents: Indices): void {
-    state.cache.reorder(parents);
-    if (state.cache.length > 0) return;
-    // Before the first step, the memory has not yet gone into the cache.
-    const { memory, memoryLengths } = state;
-    state.memory = scope(() => keep(memory.embedding(this.ids(parents))));
-    state.memoryLengths = listOf(parents).map((parent) => memoryLengths[parent]);
-    memory.dispose();
+    state.reorder(parents);
   }
 
   /** Frees a state. */
   finish(state: DecodingState): void {
-    this.#replays.get(state)?.dispose();
-    state.memory.dispose();
-    state.cache.dispose();
+    state.dispose();
   }
 }
 

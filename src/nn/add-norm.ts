@@ -4,7 +4,7 @@ import { dropoutAddNorm } from "../ops/norm.js";
 import { checkFunction, checkOptions } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { LayerNorm } from "./basic.js";
-import { Module } from "./module.js";
+import { checkChild, Module } from "./module.js";
 import { PART_OPTIONS } from "./options.js";
 
 /** The options of `AddNorm`. */
@@ -15,6 +15,10 @@ export interface AddNormOptions {
   dropout?: number;
   /** Normalise the sublayer's input instead of the sum. Default false, as in the paper. */
   normFirst?: boolean;
+  /** The options of its `LayerNorm`; or the norm to use. */
+  eps?: number;
+  bias?: boolean;
+  norm?: LayerNorm;
 }
 
 /**
@@ -22,14 +26,15 @@ export interface AddNormOptions {
  * With `normFirst` it is x + Dropout(Sublayer(LayerNorm(x))), which bears higher learning rates.
  */
 export class AddNorm extends Module {
-  readonly norm: LayerNorm;
-  readonly normFirst: boolean;
+  norm: LayerNorm;
+  normFirst: boolean;
   dropout: number;
 
   constructor(options: AddNormOptions = {}) {
     super();
-    const { dModel = 512, dropout = 0.1, normFirst = false } = checkOptions("AddNorm", options, PART_OPTIONS);
-    this.norm = new LayerNorm(dModel);
+    checkOptions("AddNorm", options, [...PART_OPTIONS, "norm"]);
+    const { dModel = 512, dropout = 0.1, normFirst = false, eps, bias, norm } = options;
+    this.norm = checkChild("AddNorm: norm", norm) ?? new LayerNorm(dModel, { eps, bias });
     this.normFirst = normFirst;
     this.dropout = checkProbability("AddNorm", dropout);
   }
@@ -38,6 +43,7 @@ export class AddNorm extends Module {
     checkFunction("AddNorm: sublayer", sublayer);
     const p = this.training ? this.dropout : 0;
     if (this.normFirst) return dropoutAdd(sublayer(this.norm.forward(x)), x, p);
+    if (!this.norm.isPlain(LayerNorm)) return this.norm.forward(dropoutAdd(sublayer(x), x, p));
     return dropoutAddNorm(sublayer(x), x, p, this.norm);
   }
 }

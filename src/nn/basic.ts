@@ -1,62 +1,94 @@
 // The small modules that layers are made of.
 
 import { checkProbability } from "../ops/dropout.js";
-import { type Activation, dropout, embedding, layerNorm, linear } from "../ops/index.js";
+import { dropout, embedding, layerNorm, rmsNorm, where } from "../ops/index.js";
 import { ones, zeros } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { checkOptions } from "../tensor/options.js";
 import { randn } from "../tensor/random.js";
-import type { Tensor } from "../tensor/tensor.js";
-import { uniform } from "./init.js";
-import { checkSizes, Module, parameter } from "./module.js";
+import { scope } from "../tensor/scope.js";
+import { Tensor } from "../tensor/tensor.js";
+import { checkSizes, Module } from "./module.js";
+import { checkedParameter } from "./parameter.js";
 
-/** x · weightᵀ + bias. Both start uniform within ±1 / √inputs. */
-export class Linear extends Module {
-  /** [outputs, inputs]. To tie it to another module's, assign that one here. */
-  weight: Tensor;
-  readonly bias: Tensor | undefined;
-
-  constructor(inputs: number, outputs: number, options: { bias?: boolean } = {}) {
-    super();
-    const { bias = true } = checkOptions("Linear", options, ["bias"]);
-    checkSizes("Linear", { inputs, outputs });
-    this.weight = uniform(parameter(zeros([outputs, inputs])), inputs ** -0.5);
-    this.bias = bias ? uniform(parameter(zeros([outputs])), inputs ** -0.5) : undefined;
-  }
-
-  /** An `activation` is applied as the product is written. */
-  forward(x: Tensor, options?: { activation?: Activation }): Tensor {
-    return linear(x, this.weight, this.bias, options);
-  }
+/** What an `Embedding` starts with. */
+export interface EmbeddingOptions {
+  /** This id's vector starts at zero, and gets no gradient. */
+  paddingIndex?: number;
+  /** The tensor to use, [count, width]. */
+  weight?: Tensor;
 }
 
 /** A learned vector for each id. They start standard normal. */
 export class Embedding extends Module {
   weight: Tensor;
+  readonly paddingIndex: number | undefined;
 
-  constructor(count: number, width: number) {
+  constructor(count: number, width: number, options: EmbeddingOptions = {}) {
     super();
+    const { paddingIndex: pad, weight } = checkOptions("Embedding", options, ["paddingIndex", "weight"]);
     checkSizes("Embedding", { count, width });
-    this.weight = parameter(randn([count, width]));
+    if (pad !== undefined && !(Number.isInteger(pad) && pad >= -count && pad < count)) {
+      throw new RangeError(`Embedding: paddingIndex ${describe(pad)} is not one of ${count} ids`);
+    }
+    this.weight = checkedParameter("Embedding: weight", weight ?? randn([count, width]), [count, width]);
+    const row = pad === undefined ? pad : (pad + count) % count;
+    if (row !== undefined && !weight)
+      scope(
+        () =>
+          void this.weight
+            .detach()
+            .slice(0, row, row + 1)
+            .assign(0),
+      );
+    this.paddingIndex = row;
   }
 
   forward(ids: Tensor): Tensor {
-    return embedding(this.weight, ids);
+    const y = embedding(this.weight, ids);
+    return this.paddingIndex === undefined ? y : where(ids.eq(this.paddingIndex).unsqueeze(-1), y.detach(), y);
+  }
+}
+
+/** What a norm starts with. */
+export interface NormOptions {
+  /** Added under the root. Default 1e-5. */
+  eps?: number;
+  /** The tensor to use, [width]. */
+  weight?: Tensor;
+}
+
+/** Divides the last axis by its root mean square, then scales it by a learned vector. */
+export class RMSNorm extends Module {
+  weight: Tensor;
+  readonly eps: number;
+
+  constructor(width: number, options: NormOptions = {}) {
+    super();
+    const { eps = 1e-5, weight } = checkOptions("RMSNorm", options, ["eps", "weight"]);
+    checkSizes("RMSNorm", { width });
+    this.weight = checkedParameter("RMSNorm: weight", weight ?? ones([width]), [width]);
+    this.eps = eps;
+  }
+
+  forward(x: Tensor): Tensor {
+    return rmsNorm(x, this.weight, { eps: this.eps });
   }
 }
 
 /** Normalises the last axis, then scales and shifts it by learned vectors. */
 export class LayerNorm extends Module {
-  readonly weight: Tensor;
-  readonly bias: Tensor;
+  weight: Tensor;
+  bias?: Tensor;
   readonly eps: number;
 
-  constructor(width: number, options: { eps?: number } = {}) {
+  /** `bias` says whether there is one, by default true, or is the tensor to use. */
+  constructor(width: number, options: NormOptions & { bias?: boolean | Tensor } = {}) {
     super();
-    const { eps = 1e-5 } = checkOptions("LayerNorm", options, ["eps"]);
+    const { eps = 1e-5, weight, bias = true } = checkOptions("LayerNorm", options, ["eps", "weight", "bias"]);
     checkSizes("LayerNorm", { width });
-    this.weight = parameter(ones([width]));
-    this.bias = parameter(zeros([width]));
+    this.weight = checkedParameter("LayerNorm: weight", weight ?? ones([width]), [width]);
+    if (bias) this.bias = checkedParameter("LayerNorm: bias", bias instanceof Tensor ? bias : zeros([width]), [width]);
     this.eps = eps;
   }
 
@@ -84,7 +116,7 @@ export type Step = (Module & { forward(x: Tensor): Tensor }) | ((x: Tensor) => T
 
 /** Feeds each step's output to the next. The steps may be given one by one or as an array. */
 export class Sequential extends Module {
-  readonly layers: readonly Step[];
+  layers: Step[];
 
   constructor(...layers: (Step | readonly Step[])[]) {
     super();

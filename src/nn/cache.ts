@@ -1,78 +1,244 @@
 // Keys and values that attention has already computed, so that decoding does each token's work once.
-import type { Device } from "../native/devices.js";
-import { cannotRepeat } from "../native/observers.js";
+
+import { cannotRepeat, everyRun, replayWhile } from "../native/observers.js";
 import { type Indices, listOf } from "../ops/packing.js";
-import { asIndices } from "../tensor/create.js";
-import { Holder, scope } from "../tensor/scope.js";
-import { checkParents } from "./cache-rows.js";
-import { Origins, Past } from "./past.js";
-import type { Remembered } from "./remembered.js";
+import { asIndices, fed } from "../tensor/create.js";
+import { describe } from "../tensor/dtype.js";
+import { sameShape } from "../tensor/layout.js";
+import { checkFunction } from "../tensor/options.js";
+import { callSynchronous, Holder, type Synchronous, scope } from "../tensor/scope.js";
+import { checkFloating, type Tensor } from "../tensor/tensor.js";
+import { type CacheEntry, MemoryKeys, PastKeys, roomFor } from "./cache-entry.js";
+import { calls } from "./calls.js";
+import { KeyTable } from "./key-table.js";
+import { layoutOf, type SequenceLayout } from "./layout.js";
+
+const NAME = "KeyValueCache";
 
 /**
- * Pass one as `cache` to an attention layer or a stack, with only the new positions as input. Self-attention adds their
- * keys and values to it. Cross-attention reads its memory, and the memory's lengths, only on the first call.
+ * Pass one as `cache`, with only the new positions as input. It has an entry for each use of a layer in a pass, which
+ * is the outermost `forward` under way, or a call of `pass`. What a pass adds counts only once it has returned.
  */
 export class KeyValueCache extends Holder {
-  /** By layer. */
-  readonly #pasts = new Map<object, Past>();
-  /** @internal */
-  readonly memories = new Map<object, Remembered>();
-  /** The tables of the layers that are stepping; and those of them that no `reorder` has touched, which others may join. */
-  #origins: Origins[] = [];
-  #untouched: Origins[] = [];
+  /** By the module that asked, in the order of its uses. */
+  readonly #entries = new Map<object, CacheEntry[]>();
+  /** A `forward` that was already under way when this cache was made is a loop around its passes. */
+  readonly #born = calls.begun;
+  #passing = false;
+  /** In the pass under way: the tables that it has made, and their copies on the device. */
+  #extended: { from: KeyTable; by: SequenceLayout; to: KeyTable }[] = [];
+  readonly #uploaded = new Map<KeyTable, { entry: CacheEntry; table: Tensor }>();
+
+  #all(): CacheEntry[] {
+    return [...this.#entries.values()].flat();
+  }
+
+  #firstTable(): KeyTable {
+    for (const uses of this.#entries.values())
+      for (const entry of uses) if (entry instanceof PastKeys) return entry.table;
+    return KeyTable.EMPTY;
+  }
 
   /** The number of positions so far, padding included. */
   get length(): number {
     cannotRepeat("read a cache's length");
-    return this.#pasts.values().next().value?.length ?? 0;
+    return this.#firstTable().columns;
+  }
+
+  /** The number of real positions in each row. Empty before the first pass. */
+  get lengths(): readonly number[] {
+    return this.#firstTable().lengths;
   }
 
   /** @internal */
-  pastOf(layer: object): Past {
-    const past = this.#pasts.get(layer) ?? new Past((rows, device) => this.#originsFor(rows, device));
-    this.#pasts.set(layer, past);
-    return past;
+  get empty(): boolean {
+    return this.#entries.size === 0;
   }
 
-  #originsFor(rows: number, device: Device): Origins {
-    const found = this.#untouched.find((origins) => origins.rows === rows && origins.device === device);
+  /** Runs `fn` as one pass, for code that is not a module's `forward`, or is only one step of it. */
+  pass<T>(fn: () => Synchronous<T>): T {
+    checkFunction(`${NAME}.pass`, fn);
+    const [outermost, run] = [!this.#passing, (): T => callSynchronous(`${NAME}.pass`, fn) as T];
+    if (!outermost) return run();
+    let returned = false;
+    this.#passing = true;
+    try {
+      const result = run();
+      returned = true;
+      return result;
+    } finally {
+      this.#end(returned);
+    }
+  }
+
+  #end(returned: boolean): void {
+    for (const { table } of this.#uploaded.values()) table.dispose();
+    this.#uploaded.clear();
+    this.#passing = false;
+    const partly = (uses: CacheEntry[]): boolean =>
+      uses.some(({ pending }) => pending) && uses.some((entry) => !entry.pending && entry instanceof PastKeys);
+    const uneven = returned && [...this.#entries.values()].some(partly);
+    if (returned && !uneven) everyRun(() => this.#settle(true));
+    else this.#settle(false);
+    if (uneven) throw unevenUse();
+  }
+
+  #settle(commit: boolean): void {
+    this.#extended = [];
+    for (const [module, uses] of this.#entries) {
+      for (const entry of uses) {
+        if (commit) entry.table = entry.pending ?? entry.table;
+        entry.pending = undefined;
+      }
+      while (uses.at(-1)?.table === KeyTable.EMPTY) uses.pop()?.dispose();
+      if (uses.length === 0) this.#entries.delete(module);
+    }
+  }
+
+  /** The entry for the next use of the module that is running. */
+  #next<Entry extends CacheEntry>(kind: abstract new (...args: never[]) => Entry, make: () => Entry): Entry {
+    if (!this.#passing) {
+      const owner = calls.running.find(({ serial }) => serial >= this.#born);
+      if (!owner) throw new Error(`${NAME}: outside a module's forward, put each step inside cache.pass(() => …)`);
+      this.#passing = true;
+      owner.endings = [...(owner.endings ?? []), (returned) => this.#end(returned)];
+    }
+    const { module = this, serial = 0 } = calls.running.at(-1) ?? {};
+    const asker = serial >= this.#born ? module : this;
+    const uses = this.#entries.get(asker) ?? [];
+    const found = uses.find((entry) => entry instanceof kind && !entry.pending) as Entry | undefined;
     if (found) return found;
-    const made = new Origins(rows, device);
-    this.#origins.push(made);
-    this.#untouched.push(made);
+    if (uses.some((entry) => entry instanceof kind && entry.table !== KeyTable.EMPTY)) throw unevenUse();
+    const made = make();
+    this.#entries.set(asker, [...uses, made]);
     return made;
+  }
+
+  #extend(from: KeyTable, by: SequenceLayout): KeyTable {
+    const same = (other: SequenceLayout): boolean =>
+      other === by ||
+      (other.maxLength === by.maxLength &&
+        (["shape", "lengths", "firsts"] as const).every((key) => sameShape(other[key], by[key])));
+    let known = this.#extended.find((each) => each.from === from && same(each.by));
+    if (!known) {
+      known = { from, by, to: from.extended(by) };
+      this.#extended.push(known);
+    }
+    return known.to;
+  }
+
+  /** @internal Self-attention's entry, with the tokens of `layout` pending. */
+  past(layout: SequenceLayout): PastKeys {
+    const entry = this.#next(PastKeys, () => new PastKeys());
+    const { lengths } = entry.table;
+    if (entry.table !== KeyTable.EMPTY) checkBatch(entry.table, layout);
+    if (layout.countedFrom && lengths.some((length, row) => length !== (layout.countedFrom?.[row] ?? 0))) {
+      throw new Error(
+        `${NAME}: the layout's positions do not go on from this layer's keys. ` +
+          "Give the cache to SequenceLayout.of, once for each pass",
+      );
+    }
+    if (layout.countedFrom && lengths.length === 0 && layout.countedFrom.some((length) => length > 0))
+      throw unevenUse();
+    everyRun(() => {
+      entry.pending = this.#extend(entry.table, layout);
+    });
+    return entry;
+  }
+
+  /** @internal See `projectMemory`. */
+  project(memory: Tensor, where: SequenceLayout, project: () => readonly Tensor[]): Tensor[] {
+    let first: KeyTable | undefined;
+    const entry = this.#next(MemoryKeys, () => {
+      first = this.#extend(KeyTable.EMPTY, where);
+      return new MemoryKeys(memory, where, project(), first);
+    });
+    if (!first) entry.check(memory, where);
+    everyRun(() => {
+      entry.pending = entry.table === KeyTable.EMPTY ? first : entry.table;
+    });
+    return [...entry.pools];
+  }
+
+  /** @internal The entry whose keys `project` gave as `k`, for the queries of `layout`. */
+  memory(k: Tensor, layout: SequenceLayout): CacheEntry | undefined {
+    const entry = this.#all().find(({ pools, pending }) => pending && pools[0] === k);
+    if (entry) checkBatch(entry.pending as KeyTable, layout);
+    return entry;
+  }
+
+  /** @internal An entry's pending table on the device, as `compact` gives it. A replay gets the table of its time. */
+  upload(entry: CacheEntry): Tensor {
+    const pending = entry.pending as KeyTable;
+    const [rows, room, adds] = [pending.lengths.length, roomFor(pending.longest), entry instanceof PastKeys ? 1 : 0];
+    const first = this.#uploaded.get(pending) ?? {
+      entry,
+      table: fed([rows, 1 + room], { dtype: "int32", device: entry.pools[0].device }, () =>
+        (entry.pending as KeyTable).compact(room),
+      ).hold(),
+    };
+    this.#uploaded.set(pending, first);
+    const capacity = entry.pools[0].shape[0];
+    replayWhile(() => {
+      const { table } = entry;
+      if (entry !== first.entry) return table === first.entry.table && table.taken + adds * rows <= capacity;
+      return table.lengths.length === rows && table.longest + adds <= room && table.taken + adds * rows <= capacity;
+    });
+    return first.table;
   }
 
   /** Makes row i of the batch continue from what was row `parents[i]`. Rows may be repeated or left out. */
   reorder(parents: Indices): void {
     cannotRepeat("reorder a cache");
-    scope(() => {
-      const rows = listOf(asIndices("reorder", "parents", parents, "cpu"));
-      for (const origins of this.#origins) checkParents(rows, origins.rows);
-      const pasts = [...this.#pasts.values()];
-      // Layers can share a table only if they have come equally far.
-      if (pasts.some(({ length }) => length !== pasts[0].length)) for (const past of pasts) past.settle();
-      for (const entry of [...pasts.filter((past) => !past.stepping), ...this.memories.values()]) entry.reorder(rows);
-      this.#keepOrigins((origins) => pasts.some((past) => past.stepping?.origins === origins));
-      for (const origins of this.#origins) origins.reorder(rows, pasts[0].length);
-    });
-  }
-
-  #keepOrigins(used: (origins: Origins) => boolean): void {
-    for (const origins of this.#origins) if (!used(origins)) origins.dispose();
-    [this.#origins, this.#untouched] = [this.#origins.filter(used), []];
+    if (this.#passing)
+      throw new Error(`${NAME}: reorder comes between passes. Put each step inside cache.pass(() => …)`);
+    const rows = scope(() => listOf(asIndices("reorder", "parents", parents, "cpu")));
+    const entries = this.#all();
+    const tables = new Map([...new Set(entries.map(({ table }) => table))].map((each) => [each, each.reordered(rows)]));
+    for (const entry of entries) entry.table = tables.get(entry.table) as KeyTable;
   }
 
   /** Frees everything now, and leaves the cache empty. */
   dispose(): void {
-    for (const entries of [this.#pasts, this.memories]) {
-      for (const entry of entries.values()) entry.dispose();
-      entries.clear();
-    }
-    this.#keepOrigins(() => false);
+    for (const entry of this.#all()) entry.dispose();
+    this.#entries.clear();
   }
 
   [Symbol.dispose](): void {
     this.dispose();
   }
+}
+
+/**
+ * The keys and values that `project` makes of a memory, for `attend` to take with the same options. With a cache, it runs in the
+ * first pass only. Later passes must give the same memory, with its rows in their first order or in that of the cache.
+ */
+export function projectMemory(
+  memory: Tensor,
+  options: { memoryLayout?: SequenceLayout; cache?: KeyValueCache },
+  project: () => readonly Tensor[],
+): readonly Tensor[] {
+  const op = "projectMemory";
+  checkFloating(op, memory);
+  checkFunction(op, project);
+  if (!options?.memoryLayout) throw new TypeError(`${op}: the options must have a memoryLayout`);
+  const layout = layoutOf(op, memory, { layout: options.memoryLayout });
+  return checkCache(op, options.cache)?.project(memory, layout, project) ?? project();
+}
+
+function unevenUse(): Error {
+  return new Error(
+    `${NAME}: each pass must use the same layers, each as often. Put each step, whole, inside cache.pass(() => …)`,
+  );
+}
+
+function checkBatch({ lengths }: KeyTable, { batch }: SequenceLayout): void {
+  if (lengths.length !== batch)
+    throw new RangeError(`${NAME}: it holds a batch of ${lengths.length}, but was given one of ${batch}`);
+}
+
+/** Returns `cache`, which a user may have given to `op`. */
+export function checkCache(op: string, cache: KeyValueCache | undefined): KeyValueCache | undefined {
+  if (!cache || cache instanceof KeyValueCache) return cache || undefined;
+  throw new TypeError(`${op}: the cache must be a KeyValueCache, got ${describe(cache)}`);
 }

@@ -1,13 +1,12 @@
 import { concat, linear } from "../ops/index.js";
 import { take } from "../ops/packing.js";
-import { zeros } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
-import { uniform } from "./init.js";
-import { checkSizes, Module, parameter } from "./module.js";
-import { type SequenceLayout, sequencesOf } from "./sequences.js";
+import { type LayoutOptions, layoutOf } from "./layout.js";
+import { smallParameter } from "./linear.js";
+import { checkSizes, Module } from "./module.js";
 
 /** How a `Conv1d`'s window moves over its input. */
 export interface Conv1dOptions {
@@ -22,7 +21,7 @@ export interface Conv1dOptions {
 }
 
 /** The options of one call of a `Conv1d`. */
-export interface ConvolveOptions extends SequenceLayout {
+export interface ConvolveOptions extends LayoutOptions {
   /** The positions that came before, in place of the zeros in front: [batch, as many as those, inputs]. */
   before?: Tensor;
 }
@@ -32,8 +31,8 @@ const NAME = "Conv1d";
 /** A convolution along a sequence, with the channels last. It is one product, of the weight with every window. */
 export class Conv1d extends Module {
   /** [outputs, inputs, kernelSize], as in PyTorch. Both start uniform within ±1 / √(inputs · kernelSize). */
-  readonly weight: Tensor;
-  readonly bias: Tensor | undefined;
+  weight: Tensor;
+  bias: Tensor | undefined;
   readonly stride: number;
   readonly dilation: number;
   /** In front, and behind. */
@@ -50,29 +49,29 @@ export class Conv1d extends Module {
     else if (Number.isInteger(padding) && padding >= 0) this.padding = [padding, padding];
     else throw new RangeError(`${NAME}: padding must be a whole number, "same" or "causal", got ${describe(padding)}`);
     [this.stride, this.dilation] = [stride, dilation];
-    const bound = (inputs * kernelSize) ** -0.5;
-    this.weight = uniform(parameter(zeros([outputs, inputs, kernelSize])), bound);
-    this.bias = bias ? uniform(parameter(zeros([outputs])), bound) : undefined;
+    this.weight = smallParameter([outputs, inputs, kernelSize], inputs * kernelSize);
+    this.bias = bias ? smallParameter([outputs], inputs * kernelSize) : undefined;
   }
 
   /** No window reaches into another sequence, and the positions past a sequence's length are read as zeros. */
   forward(x: Tensor, options: ConvolveOptions = {}): Tensor {
-    const { offsets, before } = checkOptions(NAME, options, ["lengths", "offsets", "before"]);
+    const { before } = checkOptions(NAME, options, ["lengths", "offsets", "maxLength", "layout", "before"]);
     const { stride, dilation, padding } = this;
     const [outputs, inputs, size] = this.weight.shape;
-    const { rows, firsts, lengths } = sequencesOf(NAME, x, inputs, options);
+    const layout = layoutOf(NAME, x, options, inputs);
+    const [{ packed, firsts, lengths }, rows] = [layout, layout.flatten(x)];
     const spare = padding[0] + padding[1] - dilation * (size - 1);
-    if (offsets && (spare !== 0 || stride !== 1)) {
+    if (packed && (spare !== 0 || stride !== 1)) {
       throw new Error(`${NAME}: packed input must keep its lengths, with a stride of 1 and "same" or "causal" padding`);
     }
-    const length = offsets ? 0 : Math.ceil((x.shape[1] + spare) / stride);
-    if (!offsets && length < 1) throw new RangeError(`${NAME}: ${show(x.shape)} is shorter than the kernel`);
+    const length = packed ? 0 : Math.ceil((x.shape[1] + spare) / stride);
+    if (!packed && length < 1) throw new RangeError(`${NAME}: ${show(x.shape)} is shorter than the kernel`);
 
     const all = before ? concat([rows, this.#checked(before, lengths.length).reshape([-1, inputs])]) : rows;
-    const count = offsets ? rows.shape[0] : lengths.length * length;
+    const count = packed ? rows.shape[0] : lengths.length * length;
     const picks = new Int32Array(count * size).fill(all.shape[0]);
     for (const [s, first] of firsts.entries()) {
-      const [start, windows] = offsets ? [first, lengths[s]] : [s * length, length];
+      const [start, windows] = packed ? [first, lengths[s]] : [s * length, length];
       for (let tap = 0; tap < windows * size; tap++) {
         const at = Math.floor(tap / size) * stride + (tap % size) * dilation - padding[0];
         if (at >= 0 && at < lengths[s]) picks[start * size + tap] = first + at;
@@ -81,7 +80,7 @@ export class Conv1d extends Module {
     }
     const windows = take(all, picks, [count, size]).reshape([count, size * inputs]);
     const y = linear(windows, this.weight.transpose().reshape([outputs, size * inputs]), this.bias);
-    return offsets ? y : y.reshape([lengths.length, length, outputs]);
+    return packed ? y : y.reshape([lengths.length, length, outputs]);
   }
 
   #checked(before: Tensor, batch: number): Tensor {

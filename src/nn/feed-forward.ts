@@ -1,52 +1,60 @@
 import { checkActivation } from "../ops/activation.js";
-import { feedForward } from "../ops/feed-forward.js";
-import type { Activation } from "../ops/index.js";
+import { type Activation, gate } from "../ops/index.js";
 import { checkOptions } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { Dropout, Linear } from "./basic.js";
-import { xavier } from "./init.js";
-import { checkSizes, Module } from "./module.js";
+import { Dropout } from "./basic.js";
+import { activated, type Linear, throughBoth, xavierLinear } from "./linear.js";
+import { checkChild, checkSizes, Module } from "./module.js";
 import { PART_OPTIONS } from "./options.js";
 
 /** The sizes, activation and dropout of a `FeedForward`. */
 export interface FeedForwardOptions {
   /** Default 512. */
   dModel?: number;
-  /** The width of the inner layer. Default 2048. */
+  /** The width between the two layers. Default 2048. */
   dFF?: number;
-  /** Default "relu". */
+  /** Default "relu", or for a gated block "silu". */
   activation?: Activation;
-  /** On the inner layer's output. Default 0, as in the paper. */
+  /** Between the two layers. Default 0, as in the paper. */
   dropout?: number;
+  /** Whether the layers have biases. Default true, or for a gated block false. */
+  bias?: boolean;
+  /** The layers to use, in place of new ones. */
+  inner?: Linear;
+  outer?: Linear;
 }
 
 /** Equation 2 of the paper, at each position alike: FFN(x) = max(0, x W₁ + b₁) W₂ + b₂. */
 export class FeedForward extends Module {
-  readonly inner: Linear;
-  readonly outer: Linear;
-  readonly dropout: Dropout;
+  inner: Linear;
+  outer: Linear;
+  dropout: Dropout;
   readonly activation: Activation;
 
   constructor(options: FeedForwardOptions = {}) {
     super();
-    const {
-      dModel = 512,
-      dFF = 2048,
-      activation = "relu",
-      dropout = 0,
-    } = checkOptions("FeedForward", options, PART_OPTIONS);
-    checkSizes("FeedForward", { dModel, dFF });
-    this.activation = checkActivation("FeedForward", activation);
-    this.inner = new Linear(dModel, dFF);
-    this.outer = new Linear(dFF, dModel);
+    const gated = this instanceof GatedFeedForward;
+    const name = gated ? "GatedFeedForward" : "FeedForward";
+    checkOptions(name, options, [...PART_OPTIONS, "inner", "outer"]);
+    const { dModel = 512, dFF = 2048, activation = gated ? "silu" : "relu", dropout = 0, bias = !gated } = options;
+    checkSizes(name, { dModel, dFF });
+    this.activation = checkActivation(name, activation);
+    this.inner = checkChild(`${name}: inner`, options.inner) ?? xavierLinear(dModel, gated ? 2 * dFF : dFF, bias);
+    this.outer = checkChild(`${name}: outer`, options.outer) ?? xavierLinear(dFF, dModel, bias);
     this.dropout = new Dropout(dropout);
-    xavier(this.inner);
-    xavier(this.outer);
   }
 
   forward(x: Tensor): Tensor {
-    const { inner, outer, dropout, activation } = this;
-    if (dropout.training && dropout.p > 0) return outer.forward(dropout.forward(inner.forward(x, { activation })));
-    return feedForward(x, inner.weight, inner.bias, outer.weight, outer.bias, activation);
+    const { inner, activation, dropout, outer } = this;
+    const idle = dropout.isPlain(Dropout) && !(dropout.training && dropout.p > 0);
+    if (idle) return throughBoth(inner, activation, outer, x);
+    return outer.forward(dropout.forward(activated(inner, x, activation)));
+  }
+}
+
+/** Shazeer's gated block: (activation(x W) ⊙ x V) W₂, which with SiLU is SwiGLU. `inner` holds W and then V. */
+export class GatedFeedForward extends FeedForward {
+  override forward(x: Tensor): Tensor {
+    return this.outer.forward(this.dropout.forward(gate(this.inner.forward(x), this.activation)));
   }
 }

@@ -8,6 +8,8 @@ const SHARED = [
   "activation",
   "normFirst",
   "finalNorm",
+  "eps",
+  "bias",
 ];
 
 /** What an encoder or a decoder accepts. */

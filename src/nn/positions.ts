@@ -1,16 +1,18 @@
 // Positional encodings (section 3.5 of the paper). Both modules add theirs to x.
 
 import { unrecorded } from "../native/observers.js";
-import { checkedList, type Indices, lengthsOf, longestOf } from "../ops/packing.js";
+import type { Indices } from "../ops/packing.js";
 import { asIndices, tensor } from "../tensor/create.js";
 import { show } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
 import { randn } from "../tensor/random.js";
 import { keep } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
-import { checkSizes, Module, parameter } from "./module.js";
+import { layoutOf, type SequenceLayout } from "./layout.js";
+import { checkSizes, Module } from "./module.js";
+import { parameter } from "./parameter.js";
 
-/** Without `offsets`, x is [..., length, dModel]. */
+/** Without `offsets` or a `layout`, x is [..., length, dModel]. */
 export interface PositionOptions {
   /** x is [tokens, dModel], and positions start again with each sentence. */
   offsets?: Indices;
@@ -20,6 +22,8 @@ export interface PositionOptions {
   positions?: Tensor;
   /** More than the largest of `positions`. */
   maxLength?: number;
+  /** In place of all those. One that was made with a cache gives each row its own position. */
+  layout?: SequenceLayout;
 }
 
 /** x plus the rows of `table(length)`, which must have at least that many. */
@@ -30,29 +34,22 @@ function addRows(
   options: PositionOptions,
   table: (length: number) => Tensor,
 ): Tensor {
-  const {
-    offsets,
-    start = 0,
-    positions,
-    maxLength,
-  } = checkOptions(name, options, ["offsets", "start", "positions", "maxLength"]);
+  checkOptions(name, options, ["offsets", "start", "positions", "maxLength", "layout"]);
+  const { offsets, start = 0, positions, maxLength } = options;
   checkFloating(name, x);
   checkSizes(name, { start }, 0);
   if (x.shape.at(-1) !== width || (offsets ? x.shape.length !== 2 : x.shape.length < 2)) {
     throw new RangeError(`${name}: expected [${offsets ? "tokens" : "..., length"}, ${width}], got ${show(x.shape)}`);
   }
-  const rows = x.shape[x.shape.length - 2];
-  if (positions) {
+  if (positions && !options.layout) {
     checkSizes(name, { maxLength: maxLength as number });
     return x.add(table(maxLength as number).embedding(asIndices(name, "positions", positions, x.device)));
   }
-  if (!offsets) return x.add(table(start + rows).slice(0, start, start + rows));
-
-  const firsts = checkedList(name, offsets);
-  const lengths = lengthsOf(name, firsts, rows);
-  const places = new Int32Array(rows);
-  for (const [s, length] of lengths.entries()) for (let i = 0; i < length; i++) places[firsts[s] + i] = start + i;
-  return x.add(table(start + longestOf(lengths)).embedding(tensor(places, { device: x.device })));
+  const end = start + x.shape[x.shape.length - 2];
+  if (!offsets && !options.layout) return x.add(table(end).slice(0, start, end));
+  const layout = layoutOf(name, x, options, width);
+  const rows = table(start + layout.end);
+  return x.add((start > 0 ? rows.slice(0, start) : rows).embedding(layout.positionsBelow(rows.shape[0] - start)));
 }
 
 /** PE(pos, 2i) = sin(pos / 10000^(2i / dModel)), and PE(pos, 2i + 1) is its cosine. There is no longest sentence. */
@@ -60,8 +57,15 @@ export class SinusoidalPositions extends Module {
   /** Private, so that it is not saved with the model. */
   #table: Tensor | undefined;
 
-  constructor(readonly dModel: number) {
+  readonly #interleaved: boolean;
+
+  /** Unless they are `interleaved`, as in the paper, the sines fill the first half and the cosines the second. */
+  constructor(
+    readonly dModel: number,
+    options: { interleaved?: boolean } = {},
+  ) {
     super();
+    this.#interleaved = checkOptions("SinusoidalPositions", options, ["interleaved"]).interleaved ?? true;
     checkSizes("SinusoidalPositions", { dModel });
   }
 
@@ -74,10 +78,12 @@ export class SinusoidalPositions extends Module {
     if (table && table.shape[0] >= length && table.dtype === dtype && table.device === device) return table;
     const shape = [2 ** Math.ceil(Math.log2(Math.max(64, length))), this.dModel];
     if (shape[0] * this.dModel > 2 ** 31) throw new RangeError(`SinusoidalPositions: ${length} positions are too many`);
+    const sines = Math.ceil(this.dModel / 2);
     const values = new Float64Array(shape[0] * this.dModel).map((_, at) => {
       const [position, column] = [Math.floor(at / this.dModel), at % this.dModel];
-      const angle = position / 10000 ** ((column - (column % 2)) / this.dModel);
-      return column % 2 === 0 ? Math.sin(angle) : Math.cos(angle);
+      const [i, cosine] = this.#interleaved ? [column >> 1, column % 2 > 0] : [column % sines, column >= sines];
+      const angle = position / 10000 ** ((2 * i) / this.dModel);
+      return cosine ? Math.cos(angle) : Math.sin(angle);
     });
     this.#table = unrecorded(() => keep(tensor(values, { shape, dtype, device })));
     table?.dispose();
@@ -87,7 +93,7 @@ export class SinusoidalPositions extends Module {
 
 /** A learned vector for each of the first `maxLength` positions. They start normal, with deviation 0.02. */
 export class LearnedPositions extends Module {
-  readonly weight: Tensor;
+  weight: Tensor;
 
   constructor(maxLength: number, dModel: number) {
     super();

@@ -7,14 +7,14 @@ import { checkProbability } from "../ops/dropout.js";
 import { concat, dropout, linear, stack } from "../ops/index.js";
 import { take } from "../ops/packing.js";
 import { asIndices, zeros } from "../tensor/create.js";
-import { sameShape, show } from "../tensor/layout.js";
+import { sameShape, show, sizeOf } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
-import { uniform } from "./init.js";
-import { checkSizes, Module, parameter } from "./module.js";
+import { type LayoutOptions, layoutOf, type SequenceLayout } from "./layout.js";
+import { smallParameter } from "./linear.js";
+import { checkSizes, Module } from "./module.js";
 import { repeatedLinear } from "./repeated-linear.js";
-import { type SequenceLayout, type Sequences, sequencesOf } from "./sequences.js";
 
 /** How the layers of a `GRU` or an `LSTM` are stacked. */
 export interface RecurrentOptions {
@@ -33,7 +33,8 @@ export interface RecurrentState {
   cell?: Tensor;
 }
 
-type Weights = Record<"weight_ih" | "weight_hh" | "bias_ih" | "bias_hh", Tensor>;
+/** A layer's tensors in one direction, which are fields such as `weight_ih_l0_reverse`. */
+const WEIGHTS = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"];
 
 /** The order in which one direction reads the rows. */
 interface Timetable {
@@ -49,7 +50,7 @@ interface Timetable {
   lasts: number[];
 }
 
-function timetable({ rows, firsts, lengths }: Sequences, backwards: boolean): Timetable {
+function timetable({ shape, firsts, lengths }: SequenceLayout, backwards: boolean): Timetable {
   const order = [...lengths.keys()].sort((a, b) => lengths[b] - lengths[a]);
   const [counts, reads, lasts]: number[][] = [[], [], []];
   for (const [rank, s] of order.entries()) lasts[s] = rank;
@@ -58,7 +59,7 @@ function timetable({ rows, firsts, lengths }: Sequences, backwards: boolean): Ti
     counts.push(going.length);
     for (const s of going) lasts[s] = order.length + reads.push(firsts[s] + (backwards ? lengths[s] - 1 - t : t)) - 1;
   }
-  const places = new Int32Array(rows.shape[0]).fill(reads.length);
+  const places = new Int32Array(sizeOf(shape)).fill(reads.length);
   for (const [place, row] of reads.entries()) places[row] = place;
   return { order, counts, reads, places, lasts };
 }
@@ -66,8 +67,8 @@ function timetable({ rows, firsts, lengths }: Sequences, backwards: boolean): Ti
 /** What GRU and LSTM share: everything but the equations of a step. */
 export abstract class Recurrent<State extends RecurrentState = RecurrentState> extends Module {
   dropout: number;
-  /** By layer and direction. They are fields too, such as `weight_ih_l0_reverse`. */
-  readonly #weights: Weights[][];
+  /** By layer and direction: how the names of its weights end. */
+  readonly #suffixes: string[][];
   readonly #name: string;
   readonly #parts: readonly (keyof RecurrentState)[];
 
@@ -86,16 +87,14 @@ export abstract class Recurrent<State extends RecurrentState = RecurrentState> e
     checkSizes(name, { inputs, width, layers });
     [this.#name, this.#parts, this.dropout] = [name, parts, checkProbability(name, dropout)];
     const directions = bidirectional ? ["", "_reverse"] : [""];
-    const learned = (...columns: number[]): Tensor =>
-      uniform(parameter(zeros([gates * width, ...columns])), width ** -0.5);
-    this.#weights = Array.from({ length: layers }, (_, layer) =>
-      directions.map((direction) => {
-        const weight_ih = learned(layer === 0 ? inputs : directions.length * width);
-        const weights = { weight_ih, weight_hh: learned(width), bias_ih: learned(), bias_hh: learned() };
-        for (const [key, x] of Object.entries(weights)) Object.assign(this, { [`${key}_l${layer}${direction}`]: x });
-        return weights;
-      }),
-    );
+    this.#suffixes = Array.from({ length: layers }, (_, layer) => directions.map((each) => `_l${layer}${each}`));
+    for (const [layer, suffixes] of this.#suffixes.entries()) {
+      const columns = [[layer === 0 ? inputs : directions.length * width], [width], [], []];
+      for (const suffix of suffixes) {
+        for (const [i, key] of WEIGHTS.entries())
+          Reflect.set(this, key + suffix, smallParameter([gates * width, ...columns[i]], width));
+      }
+    }
   }
 
   /** The next state, from the last and from what the input and the last hidden state give to the gates. */
@@ -105,11 +104,11 @@ export abstract class Recurrent<State extends RecurrentState = RecurrentState> e
    * The last layer's `output` at each position, which is zero at padding, and the state after each sequence's last.
    * The state starts at zero, unless it is given.
    */
-  forward(x: Tensor, options: SequenceLayout & Partial<State> = {}): { output: Tensor } & State {
-    checkOptions(this.#name, options, ["lengths", "offsets", ...this.#parts]);
-    const sequences = sequencesOf(this.#name, x, this.inputs, options);
-    const timetables = this.#weights[0].map((_, direction) => timetable(sequences, direction > 0));
-    const shape = [this.#weights.flat().length, sequences.lengths.length, this.width];
+  forward(x: Tensor, options: LayoutOptions & Partial<State> = {}): { output: Tensor } & State {
+    checkOptions(this.#name, options, ["lengths", "offsets", "maxLength", "layout", ...this.#parts]);
+    const layout = layoutOf(this.#name, x, options, this.inputs);
+    const timetables = this.#suffixes[0].map((_, direction) => timetable(layout, direction > 0));
+    const shape = [this.#suffixes.flat().length, layout.batch, this.width];
     const initial = this.#parts.map((part) => {
       const given = options[part] ?? zeros(shape, { dtype: x.dtype, device: x.device });
       checkFloating(`${this.#name}: ${part}`, given, x);
@@ -117,13 +116,13 @@ export abstract class Recurrent<State extends RecurrentState = RecurrentState> e
       throw new RangeError(`${this.#name}: ${part} must be ${show(shape)}, got ${show(given.shape)}`);
     });
 
-    let { rows } = sequences;
+    let rows = layout.flatten(x);
     const finals: Tensor[][] = [];
-    for (const [layer, directions] of this.#weights.entries()) {
+    for (const [layer, directions] of this.#suffixes.entries()) {
       const input = dropout(rows, layer > 0 && this.training ? this.dropout : 0);
-      const outputs = directions.map((weights, direction) => {
+      const outputs = directions.map((suffix, direction) => {
         const first = initial.map((part) => part[finals.length]);
-        const [output, ...last] = scope(() => this.#read(input, first, weights, timetables[direction]));
+        const [output, ...last] = scope(() => this.#read(input, first, suffix, timetables[direction]));
         finals.push(last);
         return output;
       });
@@ -134,11 +133,14 @@ export abstract class Recurrent<State extends RecurrentState = RecurrentState> e
   }
 
   /** One layer in one direction: its output, and then the parts of its last state. */
-  #read(x: Tensor, first: Tensor[], weights: Weights, { order, counts, reads, places, lasts }: Timetable): Tensor[] {
+  #read(x: Tensor, first: Tensor[], suffix: string, { order, counts, reads, places, lasts }: Timetable): Tensor[] {
     const pick = (from: Tensor, rows: number[]): Tensor =>
       from.embedding(asIndices(this.#name, "rows", rows, x.device));
-    const fromInputs = linear(pick(x, reads), weights.weight_ih, weights.bias_ih);
-    const fromHidden = repeatedLinear(weights.weight_hh, weights.bias_hh, reads.length);
+    const [inputWeight, hiddenWeight, inputBias, hiddenBias] = WEIGHTS.map(
+      (name) => Reflect.get(this, name + suffix) as Tensor,
+    );
+    const fromInputs = linear(pick(x, reads), inputWeight, inputBias);
+    const fromHidden = repeatedLinear(hiddenWeight, hiddenBias, reads.length);
     const states = [first.map((part) => pick(part, order))];
     for (const [t, fromInput] of fromInputs.split(counts).entries()) {
       const next = scope(() => {

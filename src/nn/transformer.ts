@@ -5,11 +5,12 @@ import { checkOptions } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { AddNorm } from "./add-norm.js";
-import { type AttendOptions, MultiHeadAttention } from "./attention.js";
+import { MultiHeadAttention } from "./attention.js";
 import { LayerNorm } from "./basic.js";
 import type { KeyValueCache } from "./cache.js";
 import { FeedForward } from "./feed-forward.js";
 import { xavier } from "./init.js";
+import { type LayoutOptions, layoutOf, type SequenceLayout } from "./layout.js";
 import { checkSizes, Module } from "./module.js";
 import { PART_OPTIONS, STACK_OPTIONS, TRANSFORMER_OPTIONS } from "./options.js";
 
@@ -31,6 +32,10 @@ export interface LayerOptions {
   activation?: Activation;
   /** Pre-norm. Default false. */
   normFirst?: boolean;
+  /** Of the layer norms. Default 1e-5. */
+  eps?: number;
+  /** Whether the linear layers and the norms have biases. Default true. */
+  bias?: boolean;
 }
 
 /** The options of an encoder or a decoder. */
@@ -50,12 +55,7 @@ export interface TransformerOptions extends Omit<StackOptions, "layers"> {
 }
 
 /** How a batch is laid out: padded, [batch, length, dModel], or with `offsets` packed, [tokens, dModel]. */
-export interface EncodeOptions {
-  /** The real length of each padded sentence. */
-  lengths?: Indices;
-  offsets?: Indices;
-  /** At least the longest sentence. Needed when the offsets are a tensor. */
-  maxLength?: number;
+export interface EncodeOptions extends LayoutOptions {
   mask?: Tensor;
   /** By default, false in an encoder and true in a decoder. */
   causal?: boolean;
@@ -67,45 +67,51 @@ export interface DecodeOptions extends EncodeOptions {
   memoryLengths?: Indices;
   memoryOffsets?: Indices;
   maxMemoryLength?: number;
+  /** In place of those three. */
+  memoryLayout?: SequenceLayout;
   memoryMask?: Tensor;
 }
 
-const ENCODE_KEYS = ["lengths", "offsets", "maxLength", "mask", "causal", "cache"];
-const DECODE_KEYS = [...ENCODE_KEYS, "memoryLengths", "memoryOffsets", "maxMemoryLength", "memoryMask"];
-const SEQUENCE_KEYS = ["sourceLengths", "sourceOffsets", "targetOffsets", "maxSourceLength", "maxTargetLength"];
+const ENCODE_KEYS = ["lengths", "offsets", "maxLength", "layout", "mask", "causal", "cache"];
+const DECODE_KEYS = [...ENCODE_KEYS, "memoryLengths", "memoryOffsets", "maxMemoryLength", "memoryLayout", "memoryMask"];
+const SEQUENCE_KEYS = [
+  "sourceLengths",
+  "sourceOffsets",
+  "targetOffsets",
+  "maxSourceLength",
+  "maxTargetLength",
+  "sourceLayout",
+  "targetLayout",
+];
 
-function toItself(
-  { lengths, offsets, maxLength, mask, causal, cache }: EncodeOptions,
-  byDefault: boolean,
-): AttendOptions {
-  return {
-    keyLengths: lengths,
-    queryOffsets: offsets,
-    maxQueryLength: maxLength,
-    mask,
-    causal: causal ?? byDefault,
-    cache,
-  };
+/** The options with their lengths and offsets as a layout, which then serves every layer. */
+function encoding(who: string, x: Tensor, options: EncodeOptions, keys = ENCODE_KEYS): EncodeOptions {
+  const { mask, causal, cache } = checkOptions(who, options, keys);
+  return { layout: layoutOf(who, x, options, x?.shape?.at(-1)), mask, causal, cache };
 }
 
-function toMemory(options: DecodeOptions): AttendOptions {
-  return {
-    keyLengths: options.memoryLengths,
-    queryOffsets: options.offsets,
-    keyOffsets: options.memoryOffsets,
-    maxQueryLength: options.maxLength,
-    maxKeyLength: options.maxMemoryLength,
-    mask: options.memoryMask,
-    cache: options.cache,
-  };
+function decoding(who: string, x: Tensor, memory: Tensor, options: DecodeOptions): DecodeOptions {
+  checkTensor(`${who}: memory`, memory);
+  const own = encoding(who, x, options, DECODE_KEYS);
+  const { memoryLengths: lengths, memoryOffsets: offsets, maxMemoryLength: maxLength, memoryMask, cache } = options;
+  if (!options.memoryLayout && own.layout?.packed !== Boolean(offsets))
+    throw new Error(`${who}: the input and the memory must both be packed, each with its offsets, or both be padded`);
+  const memoryLayout = layoutOf(`${who}: memory`, memory, {
+    lengths,
+    offsets,
+    maxLength,
+    cache,
+    layout: options.memoryLayout,
+  });
+  return { ...own, memoryLayout, memoryMask };
 }
 
 /** Self-attention, then the feed-forward block. */
 export class TransformerEncoderLayer extends Module {
-  readonly selfAttention: MultiHeadAttention;
-  readonly feedForward: FeedForward;
-  readonly addNorm1: AddNorm;
-  readonly addNorm2: AddNorm;
+  selfAttention: MultiHeadAttention;
+  feedForward: FeedForward;
+  addNorm1: AddNorm;
+  addNorm2: AddNorm;
 
   constructor(options: LayerOptions = {}) {
     super();
@@ -116,21 +122,21 @@ export class TransformerEncoderLayer extends Module {
     this.addNorm2 = new AddNorm(options);
   }
 
-  forward(x: Tensor, options: EncodeOptions = {}): Tensor {
-    checkOptions("TransformerEncoderLayer", options, ENCODE_KEYS);
-    x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, h, toItself(options, false)));
+  forward(x: Tensor, given: EncodeOptions = {}): Tensor {
+    const options = encoding("TransformerEncoderLayer", x, given);
+    x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, h, options));
     return this.addNorm2.forward(x, (h) => this.feedForward.forward(h));
   }
 }
 
 /** Masked self-attention, attention to the encoder's output, then the feed-forward block. */
 export class TransformerDecoderLayer extends Module {
-  readonly selfAttention: MultiHeadAttention;
-  readonly crossAttention: MultiHeadAttention;
-  readonly feedForward: FeedForward;
-  readonly addNorm1: AddNorm;
-  readonly addNorm2: AddNorm;
-  readonly addNorm3: AddNorm;
+  selfAttention: MultiHeadAttention;
+  crossAttention: MultiHeadAttention;
+  feedForward: FeedForward;
+  addNorm1: AddNorm;
+  addNorm2: AddNorm;
+  addNorm3: AddNorm;
 
   constructor(options: LayerOptions = {}) {
     super();
@@ -144,27 +150,43 @@ export class TransformerDecoderLayer extends Module {
     // Here the queries and the keys with their values are two products, so each starts as a layer of its own.
     const { qkv, dModel } = this.crossAttention;
     scope(() => {
-      for (const weight of qkv.weight.detach().split([dModel, 2 * dModel])) xavier({ weight });
+      for (const weight of qkv.weight.detach().split([dModel, 2 * dModel])) xavier(weight);
     });
   }
 
   forward(x: Tensor, memory: Tensor, options: DecodeOptions = {}): Tensor {
-    checkTensor("TransformerDecoderLayer: memory", memory);
-    checkOptions("TransformerDecoderLayer", options, DECODE_KEYS);
-    x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, h, toItself(options, true)));
-    x = this.addNorm2.forward(x, (h) => this.crossAttention.forward(h, memory, toMemory(options)));
+    const {
+      layout,
+      memoryLayout,
+      causal = true,
+      mask,
+      memoryMask,
+      cache,
+    } = decoding("TransformerDecoderLayer", x, memory, options);
+    const [toItself, toMemory] = [
+      { layout, causal, mask, cache },
+      { layout, memoryLayout, mask: memoryMask, cache },
+    ];
+    x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, h, toItself));
+    x = this.addNorm2.forward(x, (h) => this.crossAttention.forward(h, memory, toMemory));
     return this.addNorm3.forward(x, (h) => this.feedForward.forward(h));
   }
 }
 
-function finalNormOf({ dModel = 512, normFirst = false, finalNorm = normFirst }: StackOptions): LayerNorm | undefined {
-  return finalNorm ? new LayerNorm(dModel) : undefined;
+function finalNormOf({
+  dModel = 512,
+  normFirst,
+  finalNorm = normFirst,
+  eps,
+  bias,
+}: StackOptions): LayerNorm | undefined {
+  return finalNorm ? new LayerNorm(dModel, { eps, bias }) : undefined;
 }
 
 /** A stack of encoder layers. With `causal` and a cache, it is also a language model's body. */
 export class TransformerEncoder extends Module {
-  readonly layers: readonly TransformerEncoderLayer[];
-  readonly norm: LayerNorm | undefined;
+  layers: TransformerEncoderLayer[];
+  norm: LayerNorm | undefined;
 
   constructor(options: StackOptions = {}) {
     super();
@@ -174,7 +196,8 @@ export class TransformerEncoder extends Module {
     this.norm = finalNormOf(options);
   }
 
-  forward(x: Tensor, options: EncodeOptions = {}): Tensor {
+  forward(x: Tensor, given: EncodeOptions = {}): Tensor {
+    const options = encoding("TransformerEncoder", x, given);
     for (const layer of this.layers) x = layer.forward(x, options);
     return this.norm?.forward(x) ?? x;
   }
@@ -182,8 +205,8 @@ export class TransformerEncoder extends Module {
 
 /** A stack of decoder layers. */
 export class TransformerDecoder extends Module {
-  readonly layers: readonly TransformerDecoderLayer[];
-  readonly norm: LayerNorm | undefined;
+  layers: TransformerDecoderLayer[];
+  norm: LayerNorm | undefined;
 
   constructor(options: StackOptions = {}) {
     super();
@@ -193,7 +216,8 @@ export class TransformerDecoder extends Module {
     this.norm = finalNormOf(options);
   }
 
-  forward(x: Tensor, memory: Tensor, options: DecodeOptions = {}): Tensor {
+  forward(x: Tensor, memory: Tensor, given: DecodeOptions = {}): Tensor {
+    const options = decoding("TransformerDecoder", x, memory, given);
     for (const layer of this.layers) x = layer.forward(x, memory, options);
     return this.norm?.forward(x) ?? x;
   }
@@ -206,12 +230,15 @@ export interface SequenceOptions {
   targetOffsets?: Indices;
   maxSourceLength?: number;
   maxTargetLength?: number;
+  /** In place of those. */
+  sourceLayout?: SequenceLayout;
+  targetLayout?: SequenceLayout;
 }
 
 /** An encoder and a causal decoder, from vectors to vectors. */
 export class Transformer extends Module {
-  readonly encoder: TransformerEncoder;
-  readonly decoder: TransformerDecoder;
+  encoder: TransformerEncoder;
+  decoder: TransformerDecoder;
 
   constructor(given: TransformerOptions = {}) {
     super();
@@ -223,17 +250,18 @@ export class Transformer extends Module {
   forward(source: Tensor, target: Tensor, options: SequenceOptions = {}): Tensor {
     checkOptions("Transformer", options, SEQUENCE_KEYS);
     const { sourceLengths, sourceOffsets, targetOffsets, maxSourceLength, maxTargetLength } = options;
-    const memory = this.encoder.forward(source, {
+    const memoryLayout = layoutOf("Transformer", source, {
       lengths: sourceLengths,
       offsets: sourceOffsets,
       maxLength: maxSourceLength,
+      layout: options.sourceLayout,
     });
+    const memory = this.encoder.forward(source, { layout: memoryLayout });
     return this.decoder.forward(target, memory, {
       offsets: targetOffsets,
       maxLength: maxTargetLength,
-      memoryLengths: sourceLengths,
-      memoryOffsets: sourceOffsets,
-      maxMemoryLength: maxSourceLength,
+      layout: options.targetLayout,
+      memoryLayout,
     });
   }
 }

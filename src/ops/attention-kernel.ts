@@ -1,8 +1,8 @@
 // The fused attention kernel as an op. Packed input reaches it as a batch of one, with offsets.
-import { type Context, defineOp } from "../autograd/graph.js";
+import { defineOp } from "../autograd/graph.js";
 import { type Argument, launch } from "../native/launch.js";
 import { accumulatorOf } from "../tensor/dtype.js";
-import { empty, expand, filled, permute } from "../tensor/kernels.js";
+import { empty, expand, filled, narrow, permute } from "../tensor/kernels.js";
 import { NO_STREAM, nextStream } from "../tensor/random.js";
 import { rounded } from "../tensor/rounded.js";
 import type { Tensor } from "../tensor/tensor.js";
@@ -30,62 +30,55 @@ function emptyLike(x: Tensor, width = x.shape[3]): Tensor {
   return permute(empty([batch, length, heads, width], x), [0, 2, 1, 3]);
 }
 
-/**
- * Runs the kernel on views of shape [batch, heads, length, width], and saves them. Returns the backward pass, which fills
- * dq, dk and dv, and gives the gradient of the mask if that is wanted. With packed input the mask broadcasts to
- * [1, heads, maxQueryLength, maxKeyLength], and each sentence reads it from its corner.
- */
-export function attend(
-  context: Context,
-  [y, q, k, v]: readonly Tensor[],
-  mask: Tensor | undefined,
-  { scale, causal, window, softcap, dropout, keyLengths, packing }: KernelSettings,
-): (dy: Tensor, into: readonly Tensor[], wantsMask: boolean) => Tensor | undefined {
-  const longest = [packing?.maxQueryLength ?? q.shape[2], packing?.maxKeyLength ?? k.shape[2]];
-  const scores = [q.shape[0], q.shape[1], ...longest];
-  const statistics = empty(q.shape.with(3, 2), q, accumulatorOf(q.dtype));
-  const views = [
-    y,
-    statistics,
-    q,
-    k,
-    v,
-    mask && expand(mask, scores),
-    keyLengths,
-    packing?.queryOffsets,
-    packing?.keyOffsets,
-  ];
-  const forward: Argument[] = [
-    ...views.map((x) => x && context.save(x)),
-    ...longest,
-    scale,
-    causal,
-    window,
-    softcap,
-    dropout,
-    ...(dropout > 0 ? nextStream(q.device) : NO_STREAM),
-  ];
-  launch("attention", ...forward);
-  return (dy, into, wantsMask) => {
-    const dmask = mask && wantsMask ? filled(mask.shape, mask, 0) : undefined;
-    launch("attentionBackward", ...into, dmask && expand(dmask, scores), dy, ...forward);
-    return dmask;
-  };
+/** Whether b follows a in memory, as the parts of one projection do. */
+function follows(a: Tensor, b: Tensor): boolean {
+  const alike = a.store === b.store && [0, 2, 3].every((axis) => a.shape[axis] === b.shape[axis]);
+  return alike && a.strides[3] === 1 && b.offset === a.offset + a.shape[1] * a.shape[3];
+}
+
+/** Room for the gradients of q, k and v. Those of one projection lie side by side, and so already are its gradient. */
+function gradientsLike(inputs: readonly Tensor[]): Tensor[] {
+  const runs: Tensor[][] = [];
+  for (const [i, x] of inputs.entries()) {
+    if (i > 0 && follows(inputs[i - 1], x)) runs[runs.length - 1].push(x);
+    else runs.push([x]);
+  }
+  return runs.flatMap((run) => {
+    if (run.length === 1) return emptyLike(run[0]);
+    const [batch, , length, width] = run[0].shape;
+    const heads = run.reduce((sum, x) => sum + x.shape[1], 0);
+    const all = permute(empty([batch, length, heads, width], run[0]), [0, 2, 1, 3]);
+    return run.map((x) => narrow(all, 1, (x.offset - run[0].offset) / (width || 1), x.shape[1]));
+  });
 }
 
 type Operands = [q: Tensor, k: Tensor, v: Tensor, mask: Tensor | undefined, settings: KernelSettings];
 
+/**
+ * The kernel over views of shape [batch, heads, length, width]. With packed input the mask broadcasts to
+ * [1, heads, maxQueryLength, maxKeyLength], and each sentence reads it from its corner.
+ */
 export function attentionKernel(name: string): (...operands: Operands) => Tensor {
   return defineOp(name, (context, ...[queries, keys, values, mask, settings]: Operands) => {
-    const inputs = [queries, keys, values].map(rounded);
-    const y = emptyLike(inputs[0], values.shape[3]);
-    const backward = attend(context, [y, ...inputs], mask, settings);
+    const { scale, causal, window, softcap, dropout, keyLengths, packing } = settings;
+    const [q, k, v] = [queries, keys, values].map(rounded);
+    const longest = [packing?.maxQueryLength ?? q.shape[2], packing?.maxKeyLength ?? k.shape[2]];
+    const scores = [q.shape[0], q.shape[1], ...longest];
+    const y = emptyLike(q, v.shape[3]);
+    const statistics = empty(q.shape.with(3, 2), q, accumulatorOf(q.dtype));
+    const bounds = [keyLengths, packing?.queryOffsets, packing?.keyOffsets];
+    const saved = [y, statistics, q, k, v, mask && expand(mask, scores), ...bounds].map((x) => x && context.save(x));
+    const stream = dropout > 0 ? nextStream(q.device) : NO_STREAM;
+    const forward: Argument[] = [...saved, ...longest, scale, causal, window, softcap, dropout, ...stream];
+    launch("attention", ...forward);
     const wantsMask = context.needsGrad[3];
     return {
       value: y,
       backward: (dy) => {
-        const gradients = inputs.map((x) => emptyLike(x));
-        return [...gradients, backward(dy, gradients, wantsMask)];
+        const gradients = gradientsLike(saved.slice(2, 5) as Tensor[]);
+        const dmask = mask && wantsMask ? filled(mask.shape, mask, 0) : undefined;
+        launch("attentionBackward", ...gradients, dmask && expand(dmask, scores), dy, ...forward);
+        return [...gradients, dmask];
       },
     };
   });

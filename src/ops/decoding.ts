@@ -1,63 +1,38 @@
 // The two fused ops of a decoding step. Nothing is differentiated there, so they have no gradients.
 import { mode } from "../autograd/mode.js";
 import { launch } from "../native/launch.js";
-import { arange } from "../tensor/create.js";
 import { accumulatorOf } from "../tensor/dtype.js";
 import { empty, rows } from "../tensor/kernels.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { fused } from "./fused.js";
-import { headAttention, headViews } from "./head-attention.js";
-import { listOf } from "./packing.js";
+import type { KernelSettings } from "./attention-kernel.js";
 
-/** Keys and values that rows share. Position j of row b is at [origins[b, j], j] in `keysAndValues`. */
-export interface SharedKeys {
-  /** [slots, capacity, 2 · dModel]. */
-  keysAndValues: Tensor;
-  /** [rows, capacity]. */
-  origins: Tensor;
-  /** How many positions each row has. */
-  lengths: Tensor;
-}
-
-/** Each row's own copy of its keys and values. */
-export function unshare({ keysAndValues, origins }: Omit<SharedKeys, "lengths">): Tensor {
-  return keysAndValues.gather(0, origins.unsqueeze(2).expand([...origins.shape, keysAndValues.shape[2]]));
-}
+const dense = (x: Tensor): Tensor => (x.strides.at(-1) === 1 ? x : x.contiguous());
 
 /**
- * `headAttention` for one position of each row. `projection` is [rows, 1, dModel]; or it holds K and V too, which are
- * then the row's last position and are stored in its own slot.
+ * Attention for one query of each row, [rows, heads, width], over keys that lie anywhere in the pools k and v. Each row
+ * of `table` has a length and then that many places. The last place gets the row's `added` key and value, if there are
+ * any. `bias` is [heads, distance back]. Its twin is `attend`'s other way through a cache, which copies the keys.
  */
-export const attentionStep = fused(
-  (projection: Tensor, heads: number, { keysAndValues, origins, lengths }: SharedKeys): Tensor => {
-    const dModel = keysAndValues.shape[2] / 2;
-    const y = empty(projection.shape.with(2, dModel), projection);
-    scope(() => {
-      const [out, q, newK, newV] = [y, projection]
-        .flatMap((x) => headViews(x, dModel, heads))
-        .map((x) => x.alias(x.shape.toSpliced(2, 1), x.strides.toSpliced(2, 1)));
-      const [slots, capacity] = keysAndValues.shape;
-      const pool = headViews(keysAndValues.reshape([slots * capacity, 2 * dModel]), dModel, heads).map((x) =>
-        x.squeeze(0).transpose(0, 1),
-      );
-      const places = origins.mul(capacity).add(arange(capacity, { device: origins.device }));
-      launch("attentionStep", out, ...pool, q, newK, newV, places, lengths, undefined, (dModel / heads) ** -0.5, 0, 0);
-      if (newK) keysAndValues.store.version++;
-    });
-    return y;
-  },
-  (projection, heads, shared) => {
-    const dModel = shared.keysAndValues.shape[2] / 2;
-    const lengths = listOf(shared.lengths);
-    const [q, added] = projection.split([dModel, projection.shape[2] - dModel], 2);
-    const end = Math.max(0, ...lengths);
-    const keysAndValues = shared.keysAndValues.slice(1, 0, end);
-    if (added.size > 0) keysAndValues.slice(0, 0, lengths.length).slice(1, -1).assign(added);
-    const own = unshare({ keysAndValues, origins: shared.origins.slice(1, 0, end) });
-    return headAttention([q, own], heads, { keyLengths: lengths });
-  },
-);
+export function attentionStep(
+  q: Tensor,
+  { k, v, table }: Record<"k" | "v" | "table", Tensor>,
+  added: readonly Tensor[],
+  { scale, window, softcap, bias }: KernelSettings & { bias?: Tensor },
+): Tensor {
+  const y = empty(q.shape.with(2, v.shape[2]), q);
+  scope(() => {
+    const [count, room] = table.shape;
+    const [lengths, places] = [
+      table.alias([count], [room]),
+      table.alias([count, room - 1], [room, 1], table.offset + 1),
+    ];
+    const [newK, newV] = added.map(dense);
+    launch("attentionStep", y, dense(k), dense(v), dense(q), newK, newV, places, lengths, bias, scale, window, softcap);
+    if (newK) k.store.version++;
+  });
+  return y;
+}
 
 /** The k largest of each row of logSoftmax(logits), in float32 or wider, and their indices. */
 export function topLogSoftmax(logits: Tensor, k: number): { values: Tensor; indices: Tensor } {

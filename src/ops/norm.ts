@@ -136,7 +136,7 @@ function check(op: string, x: Tensor, weight: Vector, bias: Vector, eps: number)
 
 /** layerNorm(dropout(x, p) + residual), in one pass each way. */
 export const dropoutAddNorm = fused(
-  (x: Tensor, residual: Tensor, p: number, { weight, bias, eps }: { weight: Tensor; bias: Tensor; eps: number }) => {
+  (x: Tensor, residual: Tensor, p: number, { weight, bias, eps }: { weight: Tensor; bias?: Tensor; eps: number }) => {
     checkResidual(x, residual, p);
     check("layerNorm", x, weight, bias, eps);
     return kernel(x, weight, bias, eps, residual, p);

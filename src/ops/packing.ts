@@ -63,3 +63,11 @@ export function unpad(x: Tensor, offsets: readonly number[], rows: number): Tens
   }
   return composite(() => take(x.reshape([sentences * longest, ...rest]), picks, [rows]));
 }
+
+/** Sentences laid end to end. */
+export function pack(sentences: readonly ArrayLike<number>[]): { ids: number[]; offsets: number[]; lengths: number[] } {
+  const lengths = sentences.map(({ length }) => length);
+  const offsets = [0];
+  for (const length of lengths) offsets.push(offsets[offsets.length - 1] + length);
+  return { ids: sentences.flatMap((sentence) => Array.from(sentence)), offsets, lengths };
+}

@@ -2,11 +2,15 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { attention, capture, manualSeed, packedAttention, randn, scope, synchronize, tensor } from "../../src/index.js";
-import { headAttention } from "../../src/ops/head-attention.js";
+import { attend, joinHeads, SequenceLayout, splitHeads } from "../../src/nn/index.js";
 import { assertClose, assertThrows } from "../helpers.js";
 import { OPTIONS, packed, padded } from "../ops/table/attention.js";
 import { evaluate, large } from "../ops/table/row.js";
 import { kernelsOf } from "./launches.js";
+
+/** Two heads, from a packed projection. */
+const selfAttention = (x, where, dropout = 0) =>
+  joinHeads(attend(...splitHeads(x, [2, 2, 2]), { layout: SequenceLayout.of(x, where), dropout }));
 
 process.env.HEED_CUDA_CACHE = "0";
 
@@ -139,7 +143,7 @@ for (const [kind, kernelsFor, lengths] of [
     large(
       `${kind} attention reads Q, K and V side by side in a packed projection`,
       (t) => [t.real([tokens, 3 * 2 * 64], -2, 2)],
-      (x) => headAttention([x], 2, { queryOffsets: offsets }),
+      (x) => selfAttention(x, { offsets }),
     ),
   );
 
@@ -207,7 +211,7 @@ if (card) {
   test("short attention is one launch each way, with no copies", () => {
     const x = randn([40, 3 * 128], { ...on, requiresGrad: true });
     const [dy, queryOffsets] = [randn([40, 128], on), ids([0, 5, 38])];
-    const step = () => headAttention([x], 2, { queryOffsets, maxQueryLength: 64, dropout: 0.1 }).backward(dy);
+    const step = () => selfAttention(x, { offsets: queryOffsets, maxLength: 64 }, 0.1).backward(dy);
     assert.equal(kernelsOf(step), short(64));
   });
 }

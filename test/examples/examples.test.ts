@@ -49,11 +49,12 @@ test("the language model learns a text, and continues a prompt to the end of its
 
 test("the language model's cache gives the logits of the whole sequence, and they depend on its order", () => {
   manualSeed(1);
-  const model = new LanguageModel(7, { dModel: 8, heads: 2, layers: 1 });
+  const model = new LanguageModel(7);
   const ids = (values) => tensor(values, { dtype: "int32" });
   noGrad(() => {
     const whole = model.forward(ids([[3, 1, 4, 1, 5]])).toArray()[0];
-    const caches = model.start([[3, 1, 4]]);
+    const caches = model.start();
+    assertClose(model.prefill(caches, [[3, 1, 4]]), whole[2], { atol: 1e-5 });
     assertClose(
       [1, 5].map((id) => model.step(caches, ids([id])).toArray()),
       whole.slice(3),

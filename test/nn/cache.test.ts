@@ -1,8 +1,25 @@
 import fc from "fast-check";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { concat, manualSeed, memory, noGrad, rand, randn, resetPeakMemory, scope, tensor } from "../../src/index.js";
-import { KeyValueCache, MultiHeadAttention, TransformerDecoder, TransformerEncoder } from "../../src/nn/index.js";
+import {
+  capture,
+  concat,
+  manualSeed,
+  memory,
+  noGrad,
+  rand,
+  randn,
+  resetPeakMemory,
+  scope,
+  tensor,
+} from "../../src/index.js";
+import {
+  KeyValueCache,
+  Module,
+  MultiHeadAttention,
+  TransformerDecoder,
+  TransformerEncoder,
+} from "../../src/nn/index.js";
 import { assertNear, F64, leaked, scrambled, values } from "./helpers.js";
 
 manualSeed(1);
@@ -11,6 +28,7 @@ const decoder = scrambled(new TransformerDecoder(SIZES));
 const encoder = scrambled(new TransformerEncoder(SIZES));
 
 const vectors = (count) => randn([count, 4], F64).toArray();
+const NOISE = vectors(4);
 const lengthsOf = (rows) => rows.map((row) => row.length);
 const offsetsOf = (rows) => [0, ...rows.map((_, i) => rows.slice(0, i + 1).flat().length)];
 const pack = (rows) => tensor(rows.flat(2), { ...F64, shape: [rows.flat().length, 4] });
@@ -35,7 +53,12 @@ const LAYOUTS = {
   },
   memoryMask(added, memories, cache) {
     const memoryMask = tensor(memories.map((row) => [[[0, 1, 2, 3].map((key) => key < row.length)]]));
-    const y = decoder.forward(pad(added, 3), pad(memories, 4), { cache, lengths: lengthsOf(added), memoryMask });
+    // The cache is not told what is padding here, so that must be the same each time.
+    const memory = tensor(
+      memories.map((row) => [...row, ...NOISE.slice(row.length)]),
+      F64,
+    );
+    const y = decoder.forward(pad(added, 3), memory, { cache, lengths: lengthsOf(added), memoryMask });
     return added.map((row, i) => y.toArray()[i].slice(0, row.length));
   },
   packed(added, memories, cache) {
@@ -200,6 +223,104 @@ test("a batch of another size, or a parent out of range, is refused", () => {
   assert.throws(() => encoder.forward(x.slice(0, 1), { cache }), /holds a batch of 2, but was given one of 1/);
   assert.throws(() => cache.reorder([0, 2]), /2 is out of range/);
   assert.throws(() => encoder.forward(x, { cache, lengths: [1, 2] }), /lengths \[1, 2\] do not fit/);
+});
+
+test("a pass that throws changes nothing, the first or a later one", () => {
+  const [x, memory] = [randn([2, 4, 4], F64), randn([2, 3, 4], F64)];
+  const failing = (fn) => {
+    const remove = decoder.layers[1].feedForward.onForward(() => {
+      throw new Error("midway");
+    });
+    assert.throws(fn, /midway/);
+    remove();
+  };
+  for (const within of [noGrad, (fn) => fn()]) {
+    const found = within(() =>
+      stepwise(x, (token, cache, at) => {
+        failing(() =>
+          decoder.forward(randn([2, 1 + (at % 2), 4], F64), at ? memory : randn([2, 5, 4], F64), { cache }),
+        );
+        assert.is(cache.length, at);
+        return decoder.forward(token, memory, { cache });
+      }),
+    );
+    assertNear(found, decoder.forward(x, memory));
+  }
+});
+
+test("another memory is refused, as is the first with other values or lengths", () => {
+  const [x, memory] = [randn([2, 1, 4], F64), randn([2, 3, 4], F64)];
+  using cache = new KeyValueCache();
+  const step = (given, memoryLengths = [3, 2]) => decoder.forward(x, given, { cache, memoryLengths });
+  step(memory);
+  step(memory.clone());
+  assert.throws(() => step(memory.add(1)), /holds the keys of another memory/);
+  assert.throws(() => step(memory, [3, 3]), /holds the keys of another memory/);
+  memory.assign(0);
+  assert.throws(() => step(memory), /holds the keys of another memory/);
+  assert.is(cache.length, 2);
+});
+
+class Repeated extends Module {
+  layer = decoder.layers[0];
+  forward(x, memories, cache?) {
+    return memories.reduce((h, memory) => this.layer.forward(h, memory, { cache }), x);
+  }
+}
+
+test("a layer that a pass uses twice has an entry for each use, and each may have its own memory", () => {
+  const [x, ...memories] = [4, 2, 3].map((length) => randn([2, length, 4], F64));
+  const model = new Repeated();
+  const found = noGrad(() => stepwise(x, (token, cache) => model.forward(token, memories, cache)));
+  assertNear(found, model.forward(x, memories));
+});
+
+test("passes that use a layer unequally often are refused", () => {
+  const [x, memory, model] = [randn([1, 1, 4], F64), randn([1, 2, 4], F64), new Repeated()];
+  using cache = new KeyValueCache();
+  model.forward(x, [memory, memory], cache);
+  for (const count of [1, 3]) assert.throws(() => model.forward(x, Array(count).fill(memory), cache), /each as often/);
+  assert.is(cache.length, 1);
+});
+
+test("a forward may loop over steps, with a cache of its own or with cache.pass", () => {
+  class Looping extends Module {
+    forward(x, given?) {
+      const cache = given ?? new KeyValueCache();
+      const step = (token) => encoder.forward(token, { cache });
+      return concat(
+        x.split(1, 1).map((token) => (given ? cache.pass(() => step(token)) : step(token))),
+        1,
+      );
+    }
+  }
+  const x = randn([2, 3, 4], F64);
+  for (const cache of [undefined, new KeyValueCache()])
+    assertNear(new Looping().forward(x, cache), encoder.forward(x, { causal: true }));
+});
+
+test("after a ragged prompt, steps are still replayed, through reorders and past the first room", () => {
+  const [x, lengths] = [randn([2, 40, 4], F64), [3, 1]];
+  using cache = new KeyValueCache();
+  let runs = 0;
+  using step = capture((token) => {
+    runs++;
+    return encoder.forward(token, { cache });
+  });
+  const whole = encoder.forward(x, { causal: true });
+  noGrad(() => {
+    encoder.forward(x.slice(1, 0, 3), { causal: true, lengths, cache });
+    let order = [0, 1];
+    for (let i = 0; i < 36; i++) {
+      const next = (from) =>
+        concat(order.map((row) => from.slice(0, row, row + 1).slice(1, lengths[row] + i, lengths[row] + i + 1)));
+      assertNear(step(next(x)), next(whole));
+      cache.reorder([1, 0]);
+      order = order.toReversed();
+    }
+  });
+  assert.equal([cache.length, cache.lengths], [39, [39, 37]]);
+  assert.ok(runs <= 3, `${runs} recordings`);
 });
 
 test.run();

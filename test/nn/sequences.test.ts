@@ -121,10 +121,9 @@ test("additive attention reads its memory into a cache once, and follows the cac
       attention.forward(x, padded, { keyLengths: lengths }),
     );
     cache.reorder(parents);
-    assertNear(
-      attention.forward(x, padded.mul(0), { cache }),
-      attention.forward(x, padded.embedding(parents), { keyLengths: [1, 2, 2] }),
-    );
+    const expected = attention.forward(x, padded.embedding(parents), { keyLengths: [1, 2, 2] });
+    attention.key.onForward(() => assert.unreachable("the memory was projected again"));
+    assertNear(attention.forward(x, padded, { cache }), expected);
   });
 });
 
@@ -135,7 +134,7 @@ test("input that does not fit is refused, with its shape", () => {
     () => gru.forward(x.transpose()),
     /GRU: without offsets, input is \[batch, length, 3\], got \[2, 3, 4\]/,
   );
-  assertThrows(() => gru.forward(x, { lengths: [4, 5] }), /the lengths \[4, 5\] do not fit \[2, 4, 3\]/);
+  assertThrows(() => gru.forward(x, { lengths: [4, 5] }), /the lengths \[4, 5\] do not fit \[2, 4\]/);
   assertThrows(() => gru.forward(x, { hidden: zeros([2, 2]) }), /hidden must be \[1, 2, 2\], got \[2, 2\]/);
   assertThrows(() => gru.forward(x, { cell: zeros([1, 2, 2]) }), /unknown option "cell"/);
   assertThrows(() => conv.forward(x), /\[2, 4, 3\] is shorter than the kernel/);

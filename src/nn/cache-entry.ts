@@ -1,0 +1,139 @@
+// What a cache holds for one use of one layer.
+import { mode } from "../autograd/mode.js";
+import { cannotRepeat, unrecorded } from "../native/observers.js";
+import { concat } from "../ops/index.js";
+import { take } from "../ops/packing.js";
+import { asIndices } from "../tensor/create.js";
+import { empty, mapInto, narrow } from "../tensor/kernels.js";
+import { sameShape, show, sizeOf } from "../tensor/layout.js";
+import { keep, scope } from "../tensor/scope.js";
+import type { Tensor } from "../tensor/tensor.js";
+import { KeyTable, PADDING } from "./key-table.js";
+import type { SequenceLayout } from "./layout.js";
+
+/** Room for keys doubles from this many in each row. Most sentences then need no more than one move. */
+const FIRST_ROOM = 32;
+
+/** The keys that a row has room for, once it has `length`. */
+export function roomFor(length: number): number {
+  return Math.max(FIRST_ROOM, 2 ** Math.ceil(Math.log2(length)));
+}
+
+/** @internal Keys and values, as two pools of [tokens, heads, width], with the table of where each row's lie. */
+export abstract class CacheEntry {
+  /** As the last pass left it. */
+  table: KeyTable = KeyTable.EMPTY;
+  /** With what the pass under way has added. Absent if that has not used this entry. */
+  pending: KeyTable | undefined;
+  pools: readonly Tensor[] = [];
+
+  /** A copy of the keys and of the values for each row, [rows, columns, …], with zeros for padding. */
+  unshare(): Tensor[] {
+    cannotRepeat("use a cache for anything but one unmasked position of each row");
+    const { places, lengths, columns, taken } = this.pending as KeyTable;
+    const picks = places.map((place) => (place === PADDING ? taken : place));
+    return this.pools.map((pool) => take(pool.slice(0, 0, taken), picks, [lengths.length, columns]));
+  }
+
+  protected replacePools(pools: readonly Tensor[]): void {
+    for (const pool of this.pools) pool.dispose();
+    this.pools = pools.map(keep);
+  }
+
+  dispose(): void {
+    this.replacePools([]);
+  }
+}
+
+/** @internal Self-attention's keys and values so far. */
+export class PastKeys extends CacheEntry {
+  /** Makes room for the pending tokens, whose keys and values are like `added`, [tokens, heads, width]. */
+  reserve(added: readonly Tensor[]): void {
+    const [old, { taken }, next] = [this.pools, this.table, this.pending as KeyTable];
+    if (old.length > 0 && old[0].shape[0] >= next.taken && !old.some((pool) => pool.node)) return;
+    const rows = next.taken + next.lengths.length * (roomFor(next.longest) - next.longest);
+    const [keyWidth, valueWidth] = added.map((x) => sizeOf(x.shape.slice(1)));
+    unrecorded(() =>
+      scope(() => {
+        // A token's key and value lie side by side, since a step reads both.
+        const both = empty([rows, keyWidth + valueWidth], old[0] ?? added[0]).split([keyWidth, valueWidth], 1);
+        const pools = both.map((pool, i) => pool.reshape(added[i].shape.with(0, rows)));
+        for (const [i, pool] of old.entries())
+          mapInto(narrow(pools[i], 0, 0, taken), "copy", narrow(pool, 0, 0, taken));
+        this.replacePools(pools);
+      }),
+    );
+  }
+
+  /** Stores the pending tokens. */
+  append(added: readonly Tensor[]): void {
+    cannotRepeat("use a cache for anything but one unmasked position of each row");
+    const { taken } = this.table;
+    if (mode.recording) {
+      // Writing in place would cut the graph.
+      this.replacePools(added.map((x, i) => (taken > 0 ? concat([this.pools[i].slice(0, 0, taken), x]) : x.clone())));
+      return;
+    }
+    this.reserve(added);
+    for (const [i, x] of added.entries()) mapInto(narrow(this.pools[i], 0, taken, x.shape[0]), "copy", x);
+  }
+
+  /** Throws unless keys and values like `added` can follow those that it has. */
+  check(added: readonly Tensor[]): void {
+    for (const [i, pool] of this.pools.entries()) {
+      const [held, given] = [pool, added[i]].map((x) => `${show(x.shape.slice(1))} on ${x.device}`);
+      if (held !== given) throw new RangeError(`KeyValueCache: it holds heads of ${held}, but was given ${given}`);
+    }
+  }
+}
+
+/** @internal Cross-attention's keys and values, which the beams of a sentence share. */
+export class MemoryKeys extends CacheEntry {
+  /** What they were made from, as it was then, and the table that they began with. */
+  readonly #memory: Tensor;
+  readonly #version: number;
+  readonly #first: KeyTable;
+
+  constructor(memory: Tensor, layout: SequenceLayout, projected: readonly Tensor[], table: KeyTable) {
+    super();
+    [this.#memory, this.#version, this.#first] = [memory.hold(), memory.store.version, table];
+    this.replacePools(projected.map((x) => (layout.packed ? x.reshape(x.shape) : layout.flatten(x))));
+  }
+
+  /** Throws unless this is the memory that it was made from, with its rows as they were then or as they are now. */
+  check(memory: Tensor, layout: SequenceLayout): void {
+    const own = this.#memory;
+    const fits = ({ lengths }: KeyTable): boolean =>
+      layout.batch === lengths.length &&
+      lengths.every((n, row) => (layout.bounded ? n === layout.lengths[row] : n <= layout.maxLength));
+    const sameView =
+      memory.store === own.store &&
+      memory.offset === own.offset &&
+      sameShape(memory.shape, own.shape) &&
+      sameShape(memory.strides, own.strides);
+    const unchanged = own.store.version === this.#version;
+    if (unchanged && sameView && (!layout.bounded || fits(this.#first) || fits(this.table))) return;
+    if (unchanged && [this.table, this.#first].some((table) => fits(table) && this.#equals(table, memory, layout)))
+      return;
+    throw new Error("KeyValueCache: it holds the keys of another memory. Give each memory a cache of its own");
+  }
+
+  #equals({ places, lengths, columns }: KeyTable, memory: Tensor, layout: SequenceLayout): boolean {
+    if (memory.dtype !== this.#memory.dtype || memory.device !== this.#memory.device) return false;
+    const rowsOf = (x: Tensor, at: (row: number, j: number) => number): Tensor => {
+      const picks = lengths.flatMap((length, row) => Array.from({ length }, (_, j) => at(row, j)));
+      const all = x.detach().reshape([sizeOf(x.shape.slice(0, -1)), x.shape[x.shape.length - 1]]);
+      return all.embedding(asIndices("KeyValueCache", "rows", picks, x.device));
+    };
+    return scope(() => {
+      const held = rowsOf(this.#memory, (row, j) => places[row * columns + j]);
+      const given = rowsOf(memory, (row, j) => layout.firsts[row] + j);
+      return !held.ne(given).data().includes(1);
+    });
+  }
+
+  override dispose(): void {
+    super.dispose();
+    this.#memory.dispose();
+  }
+}

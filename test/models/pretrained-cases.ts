@@ -1,0 +1,146 @@
+// Each pretrained family against what transformers gave for a very small model of it, on any device.
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import * as assert from "uvu/assert";
+import { concat, noGrad, scope, tensor } from "../../src/index.js";
+import { loadSafetensors } from "../../src/io/index.js";
+import { bart } from "../../src/models/bart.js";
+import { bert } from "../../src/models/bert.js";
+import { gpt2 } from "../../src/models/gpt2.js";
+import { llama } from "../../src/models/llama.js";
+import { t5 } from "../../src/models/t5.js";
+import { unjoin, Weights } from "../../src/models/weights.js";
+import { openCheckpoint } from "../../src/pretrained/checkpoint.js";
+import { assertClose, assertThrows, flat } from "../helpers.js";
+
+const ROOT = join(import.meta.dirname, "../fixtures/pretrained");
+const FAMILIES = { marian: bart, bart, t5, gpt2, llama, qwen2: llama };
+const CLOSE = { atol: 1e-4, rtol: 0 };
+const json = (name, file) => JSON.parse(readFileSync(join(ROOT, name, file), "utf8"));
+
+export function familyCases(test, device) {
+  const ints = (values) => values && tensor(values, { dtype: "int32", device });
+
+  async function open(name) {
+    const [config, checkpoint] = [json(name, "config.json"), await openCheckpoint(join(ROOT, name))];
+    const build = (changes = {}, options = {}, from = checkpoint) =>
+      (FAMILIES[config.model_type] ?? bert)({ ...config, ...changes }, new Weights(from, { device }), options);
+    return { build, checkpoint };
+  }
+
+  const real = (rows, lengths) => rows?.map((row, i) => row.slice(0, lengths[i]));
+  const offsetsOf = (lengths) =>
+    lengths && [0, ...lengths.map((_, i) => lengths.slice(0, i + 1).reduce((a, b) => a + b))];
+
+  for (const { name } of readdirSync(ROOT, { withFileTypes: true }).filter((entry) => entry.isDirectory())) {
+    test(`${name} gives the outputs of transformers: padded, packed and a step at a time`, async () => {
+      const model = (await open(name)).build();
+      const { ids, lengths, typeIds, target, targetLengths } = json(name, "expected.json");
+      const whole = (await loadSafetensors(join(ROOT, name, "expected.safetensors"))).get("output").toArray();
+      const cut = (rows) => (model.head === "sequence" ? rows : real(rows, targetLengths ?? lengths));
+      const padded = model.forward(ints(ids), { lengths, typeIds: ints(typeIds), target: ints(target), targetLengths });
+      assertClose(cut(padded.toArray()), cut(whole), CLOSE);
+
+      const packed = model.forward(ints(real(ids, lengths).flat()), {
+        offsets: offsetsOf(lengths),
+        typeIds: ints(real(typeIds, lengths)?.flat()),
+        target: ints(real(target, targetLengths)?.flat()),
+        targetOffsets: offsetsOf(targetLengths),
+      });
+      assertClose(packed, cut(whole), CLOSE);
+      packed.sin().sum().backward();
+      const idle = [...model.namedParameters()].filter(([, x]) => x.requiresGrad && !flat(x.grad ?? [0]).some(Boolean));
+      assert.equal(
+        idle.map(([each]) => each),
+        [],
+      );
+
+      if (model.head !== "language") return;
+      const texts = real(target ?? ids, targetLengths ?? lengths);
+      noGrad(() => {
+        const state = model.start(real(ids, lengths));
+        const logitsAt = (back) => texts.map((text, row) => whole[row][text.length - back]);
+        assertClose(
+          model.prefill(
+            state,
+            texts.map((text) => text.slice(0, -2)),
+          ),
+          logitsAt(3),
+          CLOSE,
+        );
+        for (const back of [2, 1])
+          assertClose(
+            model.step(
+              state,
+              texts.map((text) => text.at(-back)),
+            ),
+            logitsAt(back),
+            CLOSE,
+          );
+        model.finish(state);
+      });
+    });
+
+    if (device !== "cpu") continue;
+    test(`the parameters of ${name} come apart again into a checkpoint that gives the same model`, async () => {
+      const { build } = await open(name);
+      const model = build();
+      const stored = new Map([...model.sources].flatMap(([x, source]) => unjoin(x, source)));
+      const again = build({}, {}, { names: [...stored.keys()], read: (key) => stored.get(key).clone() });
+      assert.equal(again.parameters().map(flat), model.parameters().map(flat));
+    });
+  }
+  if (device !== "cpu") return;
+
+  test("a config value that heed does not implement, and a weight that is missing or misshapen, are named", async () => {
+    for (const [name, changes, message] of [
+      [
+        "bert",
+        { position_embedding_type: "relative_key" },
+        /position_embedding_type is "relative_key", which heed does not/,
+      ],
+      ["bert", { hidden_act: "mish" }, /hidden_act is "mish"/],
+      ["bert", { architectures: ["BertForMultipleChoice"] }, /architectures is BertForMultipleChoice/],
+      ["bert", { architectures: ["BertForTokenClassification"] }, /checkpoint has no classifier.weight/],
+      ["llama", { rope_scaling: { rope_type: "yarn" } }, /rope_scaling.rope_type is "yarn"/],
+      ["llama", { quantization_config: { bits: 4 } }, /quantization_config/],
+      ["gpt2", { auto_map: {} }, /code of its own/],
+      ["gpt2", { n_layer: 9 }, /checkpoint has no transformer.h.2.attn.c_attn.weight/],
+      ["t5", { d_ff: 3 }, /DenseReluDense.wi.weight is \[\d+, \d+\] in the checkpoint, but the config makes it \[3, /],
+    ]) {
+      const { build } = await open(name);
+      assertThrows(() => build(changes), message);
+    }
+  });
+
+  test("labels give a new head over the same body, unless the checkpoint has just those", async () => {
+    const ids = ints([[3, 4, 5]]);
+    for (const name of ["bert", "bert-masked", "roberta", "distilbert", "gpt2", "llama", "bart-classifier"]) {
+      const { build } = await open(name);
+      const model = build({}, { labels: ["a", "b", "c", "d", "e"] });
+      assert.equal(model.forward(ids).shape, [1, 5]);
+      assert.equal(flat(model.hidden(ids)), flat(build().hidden(ids)));
+    }
+    const { build } = await open("bert-classifier");
+    assert.equal(flat(build({}, { labels: build().labels }).forward(ids)), flat(build().forward(ids)));
+  });
+
+  test("more tokens than the model reads are refused, also by a replayed step, which then changes nothing", async () => {
+    const model = (await open("gpt2")).build();
+    const message = new RegExp(`at most ${model.maxLength} tokens, but was given ${model.maxLength + 1}`);
+    assertThrows(() => model.forward(ints([Array(model.maxLength + 1).fill(3)])), message);
+    noGrad(() => {
+      const state = model.start([[]]);
+      model.prefill(state, [Array(model.maxLength - 3).fill(3)]);
+      const logits = [0, 1].map(() => scope(() => model.step(state, [4]).clone()));
+      assertThrows(() => model.step(state, [10 ** 6]), /out of range/);
+      logits.push(model.step(state, [4]).clone());
+      assertThrows(() => model.step(state, [4]), message);
+      assertClose(
+        concat(logits),
+        model.forward(ints([[...Array(model.maxLength - 3).fill(3), 4, 4, 4]])).slice(1, -3),
+        CLOSE,
+      );
+    });
+  });
+}
