@@ -1,93 +1,38 @@
-import { Command, InvalidArgumentError, Option } from "commander";
-import type { Device } from "../native/devices.js";
-import type { TranslateOptions, Translator } from "../tasks/translate.js";
+import { Command } from "commander";
+import type { TranslateOptions } from "../tasks/translate.js";
 import type { ReadOptions } from "../text/index.js";
-import { count, DEVICE, ENCODING, number } from "./flags.js";
-import { input } from "./input.js";
+import { count, DEVICE, ENCODING } from "./flags.js";
 import { print } from "./output.js";
+import { useSeed, warnOfLimit, withSearchFlags } from "./search-flags.js";
+import { eachWindow, type ModelFlags, open, WINDOW } from "./task.js";
 
-type Flags = TranslateOptions & ReadOptions & { nBest?: number; device?: Device };
+type Flags = TranslateOptions & ReadOptions & ModelFlags & { nBest?: number };
 
-/** The most translations to hold before they are printed: enough to fill several batches with lines of like length. */
-const WINDOW = 2000;
-
-function numberThat(holds: (x: number) => boolean, expected: string): (text: string) => number {
-  return (text) => {
-    if (!holds(number(text))) throw new InvalidArgumentError(`Expected ${expected}.`);
-    return number(text);
-  };
-}
-
-/** The output for `lines`, which come after `done` others. */
-function format(translator: Translator, lines: string[], done: number, flags: Flags): string {
-  const { nBest, beam, lengthPenalty, temperature, topK, topP, rounds } = flags;
-  const lists = translator.nBest(lines, nBest ?? 1, { beam, lengthPenalty, temperature, topK, topP, rounds });
-  const rows = lists.flatMap((list, i) =>
-    list.map(({ text, score }) => (nBest ? `${done + i + 1}\t${score.toFixed(4)}\t${text}\n` : `${text}\n`)),
-  );
-  return rows.join("");
-}
-
-/** Refuses flags that do not suit the model before any input is waited for, and without the name of the library's call. */
-function checkFlags(translator: Translator, flags: Flags): void {
-  try {
-    format(translator, [], 0, flags);
-  } catch (cause) {
-    throw new Error((cause as Error).message.replace(/^nBest: /, ""), { cause });
+async function translate(model: string, file: string | undefined, flags: Flags): Promise<void> {
+  const { nBest, seed, device, encoding, ...options } = flags;
+  const n = nBest ?? 1;
+  if (n > (options.beam ?? Infinity)) throw new Error(`--n-best ${n} needs a --beam of at least ${n}`);
+  const translator = await open(import("../tasks/translating.js"), model, { device });
+  await useSeed(seed);
+  async function answer(lines: string[], done: number): Promise<void> {
+    const rows = (await translator.nBest(lines, n, options)).flatMap((list, i) => {
+      const line = done + i + 1;
+      if (list.some(({ truncated }) => truncated)) warnOfLimit(`the translation of line ${line}`);
+      return list.map(({ text, score }) => (nBest ? `${line}\t${score.toFixed(4)}\t${text}\n` : `${text}\n`));
+    });
+    await print(rows.join(""));
   }
-}
-
-async function translate(directory: string, file: string | undefined, flags: Flags): Promise<void> {
-  const { beam = Infinity, nBest = 1, seed, device } = flags;
-  if (nBest > beam) throw new Error(`--n-best ${nBest} needs a --beam of at least ${nBest}`);
-  const { LineTooLongError, Translator } = await import("../tasks/translator.js");
-  const translator = await Translator.load(directory, { device });
-  checkFlags(translator, flags);
-  if (seed !== undefined) (await import("../tensor/random.js")).manualSeed(seed);
-  let done = 0;
-  for await (const arrived of input(file, flags)) {
-    while (arrived.length > 0) {
-      const lines = arrived.splice(0, Math.ceil(WINDOW / nBest));
-      try {
-        await print(format(translator, lines, done, flags));
-      } catch (error) {
-        if (!(error instanceof LineTooLongError)) throw error;
-        await print(format(translator, lines.slice(0, error.line - 1), done, flags));
-        throw new LineTooLongError(done + error.line, error.tokens, error.limit);
-      }
-      done += lines.length;
-    }
-  }
+  await eachWindow(file, { encoding }, answer, Math.ceil(WINDOW / n));
 }
 
 /** `heed translate`. */
-export const translateCommand: Command = new Command("translate")
+export const translateCommand: Command = withSearchFlags(new Command("translate"), "5")
   .description("print one line of translation for each line of input")
   .argument("<directory>", "a model that `heed train` saved")
   .argument("[file]", "the text to translate (default: standard input)")
-  .addOption(
-    new Option("--beam <n>", "hypotheses to keep; 1 is greedy (default: 5)")
-      .argParser(count)
-      .conflicts(["temperature", "topK", "topP"]),
-  )
-  .option("--length-penalty <x>", "more favours longer translations (default: 0.6)", number)
   .option("--n-best <n>", "print n translations of each line, as: line number, tab, score, tab, text", count)
-  .option(
-    "--temperature <x>",
-    "sample, with the logits divided by x",
-    numberThat((x) => x >= 0, "0 or more"),
-  )
-  .option("--top-k <n>", "sample from the n likeliest tokens", count)
-  .option(
-    "--top-p <p>",
-    "sample from the likeliest tokens that hold this share",
-    numberThat((p) => p > 0 && p <= 1, "a share above 0 and at most 1"),
-  )
-  .option(
-    "--seed <n>",
-    "makes samples repeatable",
-    numberThat((n) => Number.isSafeInteger(n) && n >= 0, "a whole number, 0 or more"),
-  )
+  .option("--whole-lines", "give the model every line as it is (default: if it was trained on such lines)")
+  .option("--no-whole-lines", "give it one sentence at a time, and copy lines that have no words")
   .option("--rounds <n>", "for a nat model: passes of mask-and-predict (default: 1)", count)
   .option(...ENCODING)
   .option(...DEVICE)

@@ -17,23 +17,28 @@ export function writesAtOnce(model: TranslationModel): model is TranslationModel
   return "search" in model;
 }
 
-/** Where a translation starts and ends: at the end token, at the usual limit, or at the model's last position. */
-export function endsFor(model: TranslationModel): { bos: number; eos: number; maxTokens: (source: Ids) => number } {
-  const { bos, eos } = SPECIAL_IDS;
-  return { bos, eos, maxTokens: (source) => Math.min(tokenLimit(source), model.maxLength + 1) };
+/** The most tokens in a translation. By default the paper's limit, but room for any target that the model learned. */
+export function translationLimit(
+  model: TranslationModel,
+  source: Ids,
+  { maxTokens, longestTarget = 0 }: { maxTokens?: number; longestTarget?: number },
+): number {
+  return Math.min(maxTokens ?? Math.max(tokenLimit(source), longestTarget + 1), model.maxLength + 1);
 }
 
-/** Up to `n` for each source, best first. A model takes either `lengthPenalty` or `rounds`. */
+/** Up to `n` for each source, best first. Only a model that writes at once takes `rounds`. */
 export function search(
   model: TranslationModel,
   sources: readonly Ids[],
   n: number,
-  { beam, lengthPenalty, rounds }: { beam?: number; lengthPenalty?: number; rounds?: number } = {},
+  { beam, rounds, longestTarget }: { beam?: number; rounds?: number; longestTarget?: number } = {},
 ): Hypothesis[][] {
   if (writesAtOnce(model)) {
     return model
       .search(sources, n, { beam, rounds })
       .map((list) => list.map((each) => ({ ...each, truncated: false })));
   }
-  return nBestSearch(model as Stepwise, sources, n, { beam, lengthPenalty, ...endsFor(model) });
+  const { bos, eos } = SPECIAL_IDS;
+  const maxTokens = (source: Ids): number => translationLimit(model, source, { longestTarget });
+  return nBestSearch(model as Stepwise, sources, n, { beam, bos, eos, maxTokens });
 }

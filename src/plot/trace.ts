@@ -1,7 +1,8 @@
 // Watches a translator's attention layers while it reads a sentence and its translation.
 import { noGrad } from "../autograd/mode.js";
 import type { TranslationModel } from "../models/index.js";
-import { search, writesAtOnce } from "../models/search.js";
+import { writesAtOnce } from "../models/search.js";
+import { runAll } from "../tasks/batcher.js";
 import { Translator } from "../tasks/translator.js";
 import { describe } from "../tensor/dtype.js";
 import { checkOptions } from "../tensor/options.js";
@@ -28,7 +29,38 @@ export interface AttentionTrace {
 }
 
 /** The weights grow with the square of the length, and a longer sentence could not be read off an axis. */
-const MAX_TOKENS = 256;
+export const MAX_TOKENS = 256;
+
+export function checkText(op: string, name: string, text: string): string {
+  if (typeof text === "string") return text;
+  throw new TypeError(`${op}: the ${name} is ${describe(text)}, not text`);
+}
+
+export function checkTokens(op: string, name: string, ids: number[], limit: number): number[] {
+  if (ids.length > 0 && ids.length <= limit) return ids;
+  throw new RangeError(`${op}: the ${name} has ${ids.length} tokens, and must have 1 to ${limit}`);
+}
+
+const KINDS = ["encoder", "decoder", "cross"] as const;
+
+/** The weights of a model's attention while it `reads` one sentence. */
+export function watch(
+  model: Pick<TranslationModel, "attentionLayers">,
+  reads: () => unknown,
+): Pick<AttentionTrace, (typeof KINDS)[number]> {
+  const weights: ReturnType<typeof watch> = { encoder: [], decoder: [], cross: [] };
+  const layers = model.attentionLayers();
+  const watched = KINDS.flatMap((kind) => (layers[kind] ?? []).map((attention) => [attention, weights[kind]] as const));
+  const before = watched.map(([attention]) => attention.onWeights);
+  try {
+    for (const [attention, stack] of watched)
+      attention.onWeights = ([only]) => void stack.push(only.toArray() as number[][][]);
+    noGrad(() => scope(() => void reads()));
+  } finally {
+    for (const [i, [attention]] of watched.entries()) attention.onWeights = before[i];
+  }
+  return weights;
+}
 
 /** The attention of `translator` on a sentence and on `target`, which is by default its own translation. */
 export function traceAttention(
@@ -44,47 +76,31 @@ export function traceAttention(
   const { bos, eos } = SPECIAL_IDS;
   const limit = Math.min(MAX_TOKENS, model.maxLength);
 
-  function encode(name: string, text: string, tidy: (line: string) => string): number[] {
-    if (typeof text !== "string") throw new TypeError(`${op}: the ${name} is ${describe(text)}, not text`);
-    const ids = tokenizer.encode(tidy(text));
-    if (ids.length > 0 && ids.length <= limit) return ids;
-    throw new RangeError(`${op}: the ${name} has ${ids.length} tokens, and must have 1 to ${limit}`);
+  const source = translator.source(tidySource(checkText(op, "sentence", sentence)));
+  checkTokens(op, "sentence", source.slice(0, -1), limit);
+  function translate(): number[] {
+    const { work, searchFor } = translator.method(op, 1, {});
+    const search = searchFor(source);
+    runAll(work, [search]);
+    return (search.found[0]?.ids ?? []).slice(0, model.maxLength);
   }
-
-  const source = [...encode("sentence", sentence, tidySource), eos];
   const target =
     given === undefined
-      ? (search(model, [source], 1)[0][0]?.ids ?? []).slice(0, model.maxLength)
-      : encode("target", given, tidyTarget);
+      ? translate()
+      : checkTokens(op, "target", tokenizer.encode(tidyTarget(checkText(op, "target", given))), limit);
+
   const spell = (ids: number[]): string[] => ids.map((id) => tokenizer.token(id));
-  const trace: AttentionTrace = {
+  const batch = {
+    source,
+    sourceOffsets: [0, source.length],
+    target: [bos, ...target],
+    targetOffsets: [0, target.length + 1],
+  };
+  return {
     source: spell(source),
     target: spell([...target, eos]),
-    encoder: [],
-    decoder: [],
-    cross: [],
+    ...watch(model, () => model.forward(batch)),
+    // Such a model is watched in its first round, when it reads nothing but masks.
+    ...(writesAtOnce(model) && { read: [...target.map(() => "<mask>"), ...spell([eos])] }),
   };
-
-  // Such a model is watched in its first round, when it reads nothing but masks.
-  if (writesAtOnce(model)) trace.read = [...target.map(() => "<mask>"), ...spell([eos])];
-
-  const layers = model.attentionLayers();
-  const watched = (["encoder", "decoder", "cross"] as const).flatMap((kind) =>
-    (layers[kind] ?? []).map((attention) => [attention, trace[kind]] as const),
-  );
-  const before = watched.map(([attention]) => attention.onWeights);
-  try {
-    for (const [attention, stack] of watched)
-      attention.onWeights = ([only]) => void stack.push(only.toArray() as number[][][]);
-    const batch = {
-      source,
-      sourceOffsets: [0, source.length],
-      target: [bos, ...target],
-      targetOffsets: [0, target.length + 1],
-    };
-    noGrad(() => scope(() => void model.forward(batch)));
-  } finally {
-    for (const [i, [attention]] of watched.entries()) attention.onWeights = before[i];
-  }
-  return trace;
 }

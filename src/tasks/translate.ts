@@ -14,4 +14,5 @@ export type { TrainOptions } from "../train/options.js";
 export { trainStep } from "../train/step.js";
 export { train } from "../train/train.js";
 export { AsyncTranslator, type AsyncTranslatorOptions } from "./async-translator.js";
-export { type TranslateOptions, type Translation, Translator } from "./translator.js";
+export type { TranslateOptions, Translation } from "./translation.js";
+export { Translator } from "./translator.js";

@@ -1,102 +1,60 @@
-import { checkBeam, type Hypothesis } from "../generate/beam.js";
-import { tokenLimit } from "../generate/options.js";
-import { complete, searchSteps } from "../generate/search.js";
+import { checkBeam } from "../generate/beam.js";
 import type { TransformerModel, TranslationModel } from "../models/index.js";
-import { endsFor, SEARCH_TOKENS, type Stepwise, search, writesAtOnce } from "../models/search.js";
+import { type Stepwise, search, translationLimit, writesAtOnce } from "../models/search.js";
 import { checkDevice, type Device } from "../native/devices.js";
-import { loadModel } from "../pretrained/directory.js";
-import { describe } from "../tensor/dtype.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
-import { getRngState, manualSeed, rand, setRngState } from "../tensor/random.js";
-import { scope } from "../tensor/scope.js";
-import { SPECIAL_IDS, type Tokenizer } from "../text/index.js";
+import { type LoadedModel, loadModel } from "../pretrained/directory.js";
+import { checkOptions } from "../tensor/options.js";
+import { isBlank, type TrainedOn } from "../text/sentences.js";
 import { tidySource } from "../text/spacing.js";
-
-/** Any of `temperature`, `topK` and `topP` replaces beam search with sampling. */
-export interface TranslateOptions {
-  /** How many hypotheses to keep; 1 is greedy. Default 5, or as many as `nBest` asks for. */
-  beam?: number;
-  /** See `beamSearch`. Default 0.6. */
-  lengthPenalty?: number;
-  /** What the logits are divided by. Default 1. */
-  temperature?: number;
-  /** Sample from only this many of the likeliest tokens. */
-  topK?: number;
-  /** Sample from only the fewest likeliest tokens that hold this share of the probability. */
-  topP?: number;
-  /** Decides this call's samples. Without it they follow `manualSeed`. */
-  seed?: number;
-  /** Only for a "nat" model, whose `beam` counts lengths: its passes of mask-and-predict. Default 1. */
-  rounds?: number;
-}
-
-/** One entry of an n-best list. */
-export interface Translation {
-  text: string;
-  /** Its log-probability over the length penalty. */
-  score: number;
-}
-
-const KEYS = ["beam", "lengthPenalty", "temperature", "topK", "topP", "seed", "rounds"];
-
-/** Far beyond any sentence. The time to translate a line grows with the square of its length. */
-const MAX_LINE_TOKENS = 4096;
-
-/** The longest n-best list. */
-const MAX_LIST = 1000;
-
-/** Thrown for a line that is too long to translate. */
-export class LineTooLongError extends RangeError {
-  /** @param line counted from 1 */
-  constructor(
-    readonly line: number,
-    readonly tokens: number,
-    readonly limit = MAX_LINE_TOKENS,
-  ) {
-    super(`line ${line} has ${tokens} tokens, and the limit is ${limit}: give one sentence a line`);
-  }
-}
-
-/** A line that is not blank. */
-interface Job {
-  index: number;
-  ids: number[];
-}
-
-/** Sentences of like length finish together, and waste little on padding. Each takes `rows` rows of a batch. */
-function* batchesOf<T extends Job>(jobs: readonly T[], rows: number): Generator<T[]> {
-  const sorted = jobs.toSorted((a, b) => b.ids.length - a.ids.length);
-  while (sorted.length > 0) yield sorted.splice(0, Math.floor(SEARCH_TOKENS / rows / sorted[0].ids.length) || 1);
-}
-
-function withSeed<T>(seed: number | undefined, fn: () => T): T {
-  if (seed === undefined) return fn();
-  const before = getRngState();
-  try {
-    manualSeed(seed);
-    return fn();
-  } finally {
-    setRngState(before);
-  }
-}
+import type { Tokenizer } from "../text/tokenizer.js";
+import { FIRST_BYTE_ID, RESERVED_TOKENS, SPECIAL_IDS } from "../text/vocabulary.js";
+import { runAll, type Work } from "./batcher.js";
+import { takeLimit } from "./inputs.js";
+import { type Search, searchFor, searchWork } from "./searching.js";
+import {
+  MAX_SENTENCE_TOKENS,
+  type Method,
+  onceVisible,
+  type TranslateOptions,
+  type Translation,
+  TranslationCall,
+} from "./translation.js";
 
 /** Refuses the options that mean nothing to this kind of model. */
 function checkSuits(op: string, model: TranslationModel, options: TranslateOptions): void {
+  if (options.to !== undefined)
+    throw new Error(`${op}: this model has one target language, so it does not take the option "to"`);
   if (!writesAtOnce(model)) {
     if (options.rounds !== undefined) throw new Error(`${op}: only a nat model takes rounds`);
   } else if ((options.temperature ?? options.topK ?? options.topP) !== undefined) {
     throw new Error(`${op}: a nat model writes all its tokens at once, so it cannot sample them one by one`);
-  } else if (options.lengthPenalty !== undefined) {
-    throw new Error(`${op}: a nat model predicts the length, so it takes no length penalty`);
+  } else if ((options.lengthPenalty ?? options.maxTokens) !== undefined) {
+    throw new Error(`${op}: a nat model predicts the length, so it takes no length penalty and no limit on tokens`);
   }
+}
+
+/** For a directory that does not say what its model was trained on. */
+function inferTraining(tokenizer: Tokenizer): Omit<TrainedOn, "paragraphs"> {
+  const learned = Array.from({ length: tokenizer.size }, (_, id) => tokenizer.token(id)).slice(RESERVED_TOKENS.length);
+  const merged = learned.filter((token) => [...token].length > 1);
+  // In a vocabulary of prose, about one in a hundred has no letter.
+  const symbols = merged.filter((token) => !/\p{L}/u.test(token)).length >= merged.length / 25;
+  return { symbols, longestTarget: 256 }; // the default of --max-length
 }
 
 /** A trained model with its tokenizer: text in, text out. `Model` is what the caller takes the model to be. */
 export class Translator<Model extends TranslationModel = TransformerModel> {
+  readonly #trainedOn: Omit<TrainedOn, "paragraphs"> & Partial<TrainedOn>;
+  readonly #canEnd: (ids: readonly number[]) => boolean;
+
   private constructor(
     readonly model: Model,
     readonly tokenizer: Tokenizer,
-  ) {}
+    trainedOn: TrainedOn | undefined,
+  ) {
+    this.#trainedOn = trainedOn ?? inferTraining(tokenizer);
+    this.#canEnd = onceVisible((id) => id >= FIRST_BYTE_ID && !isBlank(tokenizer.decode([id])));
+  }
 
   /** Opens a directory that `train` wrote. */
   static async load<Model extends TranslationModel = TransformerModel>(
@@ -105,8 +63,8 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
   ): Promise<Translator<Model>> {
     const { device = "cpu" } = checkOptions("Translator.load", options, ["device"]);
     checkDevice(device);
-    const { model, tokenizer } = await loadModel(directory);
-    return new Translator(model.to(device) as Model, tokenizer);
+    const { model, tokenizer, trainedOn }: LoadedModel & { trainedOn?: TrainedOn } = await loadModel(directory);
+    return new Translator(model.to(device) as Model, tokenizer, trainedOn);
   }
 
   /** One line for each of `lines`, in the same order. A blank line gives an empty one. */
@@ -119,59 +77,56 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
    * `n` samples. A blank line gives one empty translation.
    */
   nBest(lines: readonly string[], n: number, options: TranslateOptions = {}): Translation[][] {
-    if (checkCount("nBest", "n", n, 1) > MAX_LIST)
-      throw new RangeError(`nBest: a list holds at most ${MAX_LIST}, not ${n}`);
     return this.#lists("nBest", lines, n, options);
   }
 
-  #lists(op: string, lines: readonly string[], n: number, options: TranslateOptions): Translation[][] {
-    const { beam, temperature, topK, topP, seed } = checkOptions(op, options, KEYS);
-    checkSuits(op, this.model, options);
-    const limit = Math.min(MAX_LINE_TOKENS, this.model.maxLength);
-    const sampling = (temperature ?? topK ?? topP) !== undefined;
-    if (sampling && beam !== undefined) throw new Error(`${op}: beam does not go with temperature, topK or topP`);
-    if (seed !== undefined) checkCount(op, "seed", seed, 0);
-    if (!Array.isArray(lines)) throw new TypeError(`${op}: expected an array of lines, got ${describe(lines)}`);
-    const jobs = lines.flatMap((line, index): Job[] => {
-      if (typeof line !== "string") throw new TypeError(`${op}: line ${index + 1} is ${describe(line)}, not text`);
-      const ids = this.tokenizer.encode(tidySource(line));
-      if (ids.length > limit) throw new LineTooLongError(index + 1, ids.length, limit);
-      return ids.length === 0 ? [] : [{ index, ids: [...ids, SPECIAL_IDS.eos] }];
-    });
-
-    const lists = lines.map((): Translation[] => []);
-    const found = sampling ? this.#sampled(op, jobs, n, options) : this.#searched(op, jobs, n, options);
-    for (const [index, { ids, score }] of found) {
-      // Byte tokens can spell a line break, which would shift every later line of a file.
-      const text = this.tokenizer.decode(ids).replace(/[\r\n\0]/g, " ");
-      if (sampling || lists[index].every((better) => better.text !== text)) lists[index].push({ text, score });
-    }
-    return lists.map((list) => (list.length > 0 ? list.sort((a, b) => b.score - a.score) : [{ text: "", score: 0 }]));
+  #lists(op: string, lines: readonly string[], n: number, given: TranslateOptions): Translation[][] {
+    const [options, report] = takeLimit(op, "line", given);
+    const call = new TranslationCall(op, lines, n, options, (...args) => this.method(...args));
+    const searches = call.read(lines).flatMap((part) => call.searchesFor(part, this.source(part.text)));
+    runAll(call.method.work, searches);
+    const lists = call.lists(call.found().map((ids) => this.tokenizer.decode(ids)));
+    for (const [index, [best]] of lists.entries()) if (best.truncated) report(index);
+    return lists;
   }
 
-  *#searched(op: string, jobs: Job[], n: number, options: TranslateOptions): Generator<[number, Hypothesis]> {
-    const { beam = Math.max(5, n), lengthPenalty, rounds } = options;
-    for (const batch of batchesOf(jobs, checkBeam(op, beam, n))) {
-      const sources = batch.map(({ ids }) => ids);
-      for (const [i, found] of search(this.model, sources, n, { beam, lengthPenalty, rounds }).entries()) {
-        for (const hypothesis of found) yield [batch[i].index, hypothesis];
-      }
-    }
+  /** @internal What the encoder reads. An invisible character that it never saw would only be noise. */
+  source(text: string): number[] {
+    const isKnown = (character: string): boolean =>
+      Number(this.tokenizer.encode(character).at(-1)) >= RESERVED_TOKENS.length;
+    const seen = text.replace(/\p{Default_Ignorable_Code_Point}/gu, (character) =>
+      isKnown(character) ? character : "",
+    );
+    return [...this.tokenizer.encode(seen === text ? text : tidySource(seen)), SPECIAL_IDS.eos];
   }
 
-  *#sampled(op: string, jobs: Job[], n: number, options: TranslateOptions): Generator<[number, Hypothesis]> {
-    const { temperature, topK, topP, seed, lengthPenalty } = options;
-    const model = this.model as TranslationModel as Stepwise;
-    // Drawn in the order of the lines, so that the samples do not depend on how the lines fall into batches or calls.
-    const uniformsFor = ({ ids }: Job): ArrayLike<number> => scope(() => rand([tokenLimit(ids)]).data());
-    const copies = jobs.flatMap((job) => Array<Job>(n).fill(job));
-    const draws = withSeed(seed, () => copies.map((job) => ({ ...job, uniforms: uniformsFor(job) })));
-    for (const batch of batchesOf(draws, 1)) {
-      const sources = batch.map(({ ids }) => ids);
-      const uniform = (i: number, token: number): number => batch[i].uniforms[token];
-      const settings = { temperature, topK, topP, lengthPenalty, ...endsFor(model) };
-      const found = complete(searchSteps(op, model, sources, 1, settings, uniform));
-      for (const [i, [hypothesis]] of found.entries()) yield [batch[i].index, hypothesis];
-    }
+  /** @internal */
+  method(op: string, n: number, options: TranslateOptions): Method {
+    const model: TranslationModel = this.model;
+    checkSuits(op, model, options);
+    const { lengthPenalty, temperature, topK, topP, rounds, maxTokens } = options;
+    const { paragraphs, symbols, longestTarget } = this.#trainedOn;
+    const samples = (temperature ?? topK ?? topP) !== undefined;
+    const beam = samples ? 1 : checkBeam(op, options.beam ?? Math.max(5, n), n);
+    const { bos, eos } = SPECIAL_IDS;
+    const settings = { beam, lengthPenalty, temperature, topK, topP, bos, eos, canEnd: this.#canEnd };
+    return {
+      ...{ samples, paragraphs, symbols, maxLength: Math.min(MAX_SENTENCE_TOKENS, model.maxLength), marks: 1 },
+      work: writesAtOnce(model)
+        ? atOnceWork(model, n, { beam, rounds })
+        : searchWork(op, model as Stepwise, samples ? 1 : n, settings),
+      searchFor: (ids) => searchFor(ids, beam, translationLimit(model, ids, { longestTarget, maxTokens })),
+    };
   }
+}
+
+function atOnceWork(model: TranslationModel, n: number, options: { beam: number; rounds?: number }): Work<Search> {
+  search(model, [], n, options);
+  return {
+    key: JSON.stringify([n, options]),
+    run(jobs) {
+      const sources = jobs.map(({ item }) => item.ids);
+      for (const [i, found] of search(model, sources, n, options).entries()) jobs[i].item.found = found;
+    },
+  };
 }

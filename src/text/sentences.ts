@@ -29,18 +29,23 @@ const OPENERS =
 /** Marks that can end a sentence, with the quotes and brackets that close after them. Chinese needs no space to follow. */
 const ENDING = /[。！？｡]+[\p{Pe}\p{Pf}]*\s*|(?<![\p{STerm}…])[\p{STerm}…]+(?:[\p{Pe}\p{Pf}\p{Pi}"']|\s»(?=\s))*\s+/gu;
 
+const ADDRESS = /^[<([]?(?:[a-z][a-z\d+]{1,15}:\/\/|www\.|mailto:|[\w.+-]{1,64}@[\w-]{1,63}\.\w)/i;
+
 /** Farther than any abbreviation or ordinal reaches. Looking no farther keeps the time linear. */
 const CONTEXT = 40;
 
-/** Whether `mark` ends a sentence that so far is `before`. In a line with no capitals, a small letter says nothing. */
+/** Whether `mark` ends a sentence that so far is `before`. A small letter after it speaks against that, in a `cased` line. */
 function ends(before: string, mark: string, after: string, cased: boolean): boolean {
   const next = /^[^\p{L}\p{N}]*([\p{L}\p{N}]+)(\.?)/u.exec(after);
   if (!next || /^[,;:]/.test(after)) return false;
   if (/^[。！？｡]/.test(mark)) return !/[」』]/.test(mark) || !/^[とっ]/.test(after);
-  if (/^\p{Ll}/u.test(next[1]) && (cased || !/^[.!?]\s+$/.test(mark) || !/^\p{L}/u.test(after))) return false;
+  const [word, previous] = before.split(/[^\p{L}\p{M}\p{N}.'’]+/u).reverse();
+  if (/^\p{Ll}\P{Lu}*$/u.test(next[1]) && !ADDRESS.test(after)) {
+    const plain = cased ? /^\.\s/.test(mark) && /^\p{Ll}{4,}$/u.test(word) : /^[.!?]\s/.test(mark);
+    if (!plain || !/^\p{L}/u.test(after)) return false;
+  }
   if (!/^\.\s/.test(mark)) return true;
 
-  const [word, previous] = before.split(/[^\p{L}\p{M}\p{N}.'’]+/u).reverse();
   const [lower, opens] = [word.toLowerCase(), OPENERS.has(next[1]) && !next[2]];
   if (LEADING.has(lower) || (NUMBERED.has(lower) && /^\d/.test(after))) return false;
   if (/^(?:\d{1,3}\.)*\d{1,3}$|^[IVX]{2,4}$/.test(word)) {
@@ -75,8 +80,6 @@ export function joinSentences(first: string, second: string): string {
 export function isBlank(text: string): boolean {
   return !/[^\s\p{Cc}\p{Default_Ignorable_Code_Point}]/u.test(text);
 }
-
-const ADDRESS = /^[<([]?(?:[a-z][a-z\d+]{1,15}:\/\/|www\.|mailto:|[\w.+-]{1,64}@[\w-]{1,63}\.\w)/i;
 
 /** Whether there is anything to translate, beyond marks, numbers and the addresses of web pages and mailboxes. */
 export function hasWords(text: string): boolean {

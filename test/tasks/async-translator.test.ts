@@ -26,6 +26,34 @@ test("the event loop turns while a translation is under way", async () => {
   assert.ok(turns > 2);
 });
 
+test("an abort rejects its call, early or late, and harms no other", async () => {
+  const controller = new AbortController();
+  const { signal } = controller;
+  const long = there.translate(Array(20_000).fill("forty-two"), { signal });
+  const many = Array.from({ length: 20 }, () => there.nBest(["seven"], 2, { signal, beam: 2000 }));
+  const other = there.translate(["twelve"]);
+  controller.abort(new Error("enough"));
+  await Promise.all([long, ...many, there.translate(["seven"], { signal })].map((call) => rejects(call, /enough/)));
+  assert.equal(await other, ["zwölf"]);
+  await rejects(there.translate(["seven"], { signal: controller }), /signal must be an AbortSignal/);
+});
+
+test("a short call is answered before a long one that came first", async () => {
+  const controller = new AbortController();
+  const long = there.translate(Array(20_000).fill("forty-two"), { signal: controller.signal });
+  for (let i = 0; i < 2; i++) assert.equal(await Promise.race([long, there.translate(["seven"])]), ["sieben"]);
+  controller.abort();
+  await rejects(long, { name: "AbortError" });
+});
+
+test("a call past the queue's limit is refused, and one that reaches maxTokens is reported", async () => {
+  await rejects(there.translate(Array(1_000_001).fill("")), /at most 1000000 texts may wait/);
+  await rejects(there.translate(Array(251).fill("a".repeat(1e6))), /at most 250000000 characters may wait/);
+  const cut = [];
+  await there.translate(["", "ninety-nine"], { maxTokens: 1, onLimit: (index) => cut.push(index) });
+  assert.equal(cut, [1]);
+});
+
 test("close answers the calls made before it, and refuses later ones", async () => {
   const [answer] = await Promise.all([
     there.translate(["seven"]),

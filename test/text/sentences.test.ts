@@ -7,6 +7,7 @@ test("a line is cut where its sentences end, and nowhere else", () => {
     "The sun rises. |Birds sing. |We get up.",
     "the sun rises . |birds sing ! |we get up",
     "the sun rises. |birds sing.",
+    "The sun rises. |birds sing! |iPhones ring. |https://example.com",
     'He said "Go." |She went! |Did she? |(Yes.) |2 came back.',
     '"Stop!" he said. |"Why?", she asked.',
     "Prof. Ray met Dr. J. R. Smith and Mrs. Lee at No. 5, e.g. The Hut.",

@@ -1,0 +1,276 @@
+// Shares one model between calls. Their texts are sorted by length and cut into batches, which take turns a step at a time.
+import { setImmediate, setTimeout } from "node:timers/promises";
+import { charactersIn } from "./inputs.js";
+
+/** One row of a batch. It has room for its result. */
+export interface Item {
+  /** Its share of a step's time, in tokens. */
+  size: number;
+}
+
+/** An item as the work sees it. */
+export interface Job<T extends Item = Item> {
+  item: T;
+  /** False once nobody waits for it. */
+  wanted(): boolean;
+  /** Says that the item has its result, so that its caller need not wait for the rest of the batch. */
+  finish(): void;
+}
+
+/** What is done to a batch. */
+export interface Work<T extends Item = Item> {
+  /** Calls whose keys are equal may share a batch. */
+  key: string;
+  /** The most items in a batch, where memory sets a limit. */
+  most?: number;
+  /** Gives each item its result: at once, or by steps, between which other batches run. */
+  run(jobs: readonly Job<T>[]): Generator<unknown, unknown> | undefined;
+}
+
+/** The longest that a step should take, in milliseconds, and so about the longest that a new call waits. */
+const SLICE = 60;
+
+/** How long the model waits for calls that are being tokenised, in milliseconds. */
+const PATIENCE = 5;
+
+/** Sizes of a batch. Products run at full speed from a few thousand rows, and are bound by memory below a hundred. */
+const SIZES = { least: 128, first: 512, fixed: 4096, most: 8192 };
+
+/** A long call is tokenised and sorted this much at a time, while the model works on what came before. */
+const WINDOW = { inputs: 1024, characters: 128 * 1024 };
+
+/** Only so many lanes take turns, which keeps a turn's cost constant. The rest wait in order. */
+const MAX_LANES = 32;
+
+/** Jobs that are sorted together. */
+class Group<J extends Job> {
+  readonly jobs: J[] = [];
+  size = 0;
+  /** Once a batch has been taken, no more may be added. */
+  begun = false;
+
+  add(jobs: readonly J[]): this {
+    for (const job of jobs) {
+      this.jobs.push(job);
+      this.size += job.item.size;
+    }
+    return this;
+  }
+
+  /** The longest that are left, and as many as leave batches of even size. */
+  take(budget: number, most = Infinity): J[] {
+    if (!this.begun) this.jobs.reverse().sort((a, b) => a.item.size - b.item.size);
+    this.begun = true;
+    const rest = this.size - this.size / Math.ceil(this.size / budget);
+    const batch: J[] = [];
+    while (this.jobs.length > 0 && batch.length < most && (batch.length === 0 || this.size > rest)) {
+      const job = this.jobs.pop() as J;
+      this.size -= job.item.size;
+      if (job.wanted()) batch.push(job);
+    }
+    return batch;
+  }
+}
+
+/** Does the work on all of `items` before it returns. */
+export function runAll<T extends Item>(work: Work<T>, items: readonly T[]): void {
+  const group = new Group<Job<T>>().add(items.map((item) => ({ item, wanted: () => true, finish() {} })));
+  while (group.jobs.length > 0) for (const _ of work.run(group.take(SIZES.fixed, work.most)) ?? []);
+}
+
+/** Counts what a call still waits for. */
+class Call {
+  readonly ended: Promise<void>;
+  over = false;
+  /** Its unfinished jobs, and one more until all of them are known. */
+  left = 1;
+  #resolve!: () => void;
+  #reject!: (reason: unknown) => void;
+
+  constructor() {
+    this.ended = new Promise((resolve, reject) => ([this.#resolve, this.#reject] = [resolve, reject]));
+  }
+
+  countDown(): void {
+    if (--this.left === 0) this.#resolve();
+  }
+
+  fail(reason: unknown): void {
+    this.over = true;
+    this.#reject(reason);
+  }
+}
+
+class CallJob implements Job {
+  #finished = false;
+
+  constructor(
+    readonly item: Item,
+    readonly call: Call,
+  ) {
+    call.left++;
+  }
+
+  wanted(): boolean {
+    return !this.#finished && !this.call.over;
+  }
+
+  finish(): void {
+    if (!this.#finished) this.call.countDown();
+    this.#finished = true;
+  }
+}
+
+interface Batch {
+  jobs: CallJob[];
+  steps?: Generator<unknown, unknown>;
+  /** Its size, if it is full enough to show what size fits a slice. */
+  measured?: number;
+  slowest: number;
+}
+
+/** One long call, or several short ones. It runs a batch at a time. */
+interface Lane {
+  work: Work;
+  groups: Group<CallJob>[];
+  batch?: Batch;
+  /** The lane that is due first takes the next step, and then stands back for as long as that took. */
+  due: number;
+}
+
+const laneFor = (work: Work, ...groups: Group<CallJob>[]): Lane => ({ work, groups, due: performance.now() - SLICE });
+
+function windowEnd(inputs: readonly unknown[], start: number): number {
+  const last = Math.min(inputs.length, start + WINDOW.inputs);
+  let end = start;
+  for (let characters = 0; end < last && characters < WINDOW.characters; ) characters += charactersIn(inputs[end++]);
+  return end;
+}
+
+export class Batcher {
+  readonly #lanes = new Set<Lane>();
+  /** By their work's key, the lanes that short calls may still join. */
+  readonly #open = new Map<string, Lane>();
+  readonly #arriving: Promise<unknown>[] = [];
+  #budget: number;
+  #lastStart = 0;
+  #serving = false;
+
+  /** @param shared whether calls may come at any time, so that batches are sized for a step to fit a slice */
+  constructor(readonly shared: boolean) {
+    this.#budget = shared ? SIZES.first : SIZES.fixed;
+  }
+
+  /** Does the work on the items that `prepare` makes of each window of `inputs`, and gives them in order. */
+  async run<Input, T extends Item>(
+    work: Work<T>,
+    inputs: readonly Input[],
+    prepare: (window: Input[], start: number) => Promise<T[]>,
+    signal?: AbortSignal,
+  ): Promise<T[]> {
+    signal?.throwIfAborted();
+    const [call, lane] = [new Call(), laneFor(work)];
+    const windows: T[][] = [];
+    const feed = async (start: number): Promise<void> => {
+      const end = windowEnd(inputs, start);
+      const items = await prepare(inputs.slice(start, end), start);
+      windows.push(items);
+      const group = new Group<CallJob>().add(items.map((item) => new CallJob(item, call)));
+      if (end - start === inputs.length && group.size <= this.#budget / 2) this.#join(work, group.jobs);
+      else this.#enter(lane, group);
+      if (end === inputs.length) call.countDown();
+      else setImmediate().then(() => (call.over ? undefined : feed(end).catch(fail)));
+    };
+    const fail = (reason: unknown): void => call.fail(reason);
+    signal?.addEventListener("abort", () => fail(signal.reason), { once: true });
+    this.#arriving.push(feed(0).catch(fail));
+    this.#serve();
+    await call.ended;
+    return windows.flat();
+  }
+
+  #join(work: Work, jobs: CallJob[]): void {
+    const lane = this.#open.get(work.key);
+    if (lane && lane.groups[0].size < 4 * this.#budget) lane.groups[0].add(jobs);
+    else this.#open.set(work.key, this.#enter(laneFor(work), new Group<CallJob>().add(jobs)));
+  }
+
+  #enter(lane: Lane, group: Group<CallJob>): Lane {
+    lane.groups.push(group);
+    this.#lanes.add(lane);
+    this.#serve();
+    return lane;
+  }
+
+  async #serve(): Promise<void> {
+    if (this.#serving) return;
+    this.#serving = true;
+    while (this.#lanes.size + this.#arriving.length > 0) {
+      await setImmediate();
+      for (const until = performance.now() + PATIENCE; this.#arriving.length > 0 && performance.now() < until; ) {
+        await Promise.race([Promise.all(this.#arriving.splice(0)), setTimeout(PATIENCE)]);
+      }
+      const lane = this.#next();
+      if (lane) this.#turn(lane);
+    }
+    this.#serving = false;
+  }
+
+  #next(): Lane | undefined {
+    const lanes: Lane[] = [];
+    for (const lane of this.#lanes) if (lanes.push(lane) === MAX_LANES) break;
+    // A search cannot be joined once it has begun. The more are under way, the longer calls gather for the next.
+    const running = lanes.filter(({ batch }) => batch);
+    const gathered = running.length === 0 || performance.now() - this.#lastStart >= SLICE * (running.length - 1) ** 2;
+    return (gathered ? lanes : running).sort((a, b) => a.due - b.due)[0];
+  }
+
+  #turn(lane: Lane): void {
+    const start = performance.now();
+    const batch = lane.batch ?? this.#begin(lane);
+    try {
+      lane.batch = this.#step(lane.work, batch) ? batch : undefined;
+    } catch (error) {
+      lane.batch = undefined;
+      this.#blame(lane.work, batch, error);
+    }
+    const took = performance.now() - start;
+    lane.due = start + 2 * took;
+    if (!lane.batch && lane.groups.length === 0) this.#lanes.delete(lane);
+    if (batch.measured === undefined || took <= batch.slowest) return;
+    batch.slowest = took;
+    const fitting = batch.measured * Math.min(Math.max(SLICE / took, 1 / 2), 4);
+    this.#budget = Math.min(Math.max(fitting, SIZES.least), SIZES.most);
+  }
+
+  #begin(lane: Lane): Batch {
+    const { work, groups } = lane;
+    if (this.#open.get(work.key) === lane) this.#open.delete(work.key);
+    const jobs = groups[0].take(this.#budget, work.most);
+    if (groups[0].jobs.length === 0) groups.shift();
+    if (jobs.length > 0) this.#lastStart = performance.now();
+    const size = jobs.reduce((sum, { item }) => sum + item.size, 0);
+    return { jobs, slowest: 0, measured: this.shared && size >= this.#budget / 2 ? size : undefined };
+  }
+
+  /** Returns whether there is another. */
+  #step(work: Work, batch: Batch): boolean {
+    if (batch.jobs.some((job) => job.wanted())) {
+      batch.steps ??= work.run(batch.jobs);
+      if (batch.steps && !batch.steps.next().done) return true;
+    }
+    batch.steps?.return(undefined);
+    for (const job of batch.jobs) job.finish();
+    return false;
+  }
+
+  /** Fails the call whose batch it was. If there were several, each is tried alone. */
+  #blame(work: Work, { jobs }: Batch, error: unknown): void {
+    const groups = new Map<Call, Group<CallJob>>();
+    for (const job of jobs) if (job.wanted()) groups.set(job.call, (groups.get(job.call) ?? new Group()).add([job]));
+    for (const [call, group] of groups) {
+      if (jobs.every((job) => job.call === call)) call.fail(error);
+      else this.#enter(laneFor(work), group);
+    }
+  }
+}

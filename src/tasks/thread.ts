@@ -1,0 +1,163 @@
+// The caller's side of a task: it hands calls to a worker thread, and loads nothing that the worker does.
+import { Worker } from "node:worker_threads";
+import type { Device } from "../native/devices.js";
+import { describe } from "../tensor/describe.js";
+import { checkCount, checkOptions } from "../tensor/options.js";
+import { charactersIn, plain } from "./inputs.js";
+import type { Answer, Request, ServiceName } from "./worker.js";
+
+/** What every call of a task takes. */
+export interface CallOptions {
+  /** An abort rejects the call with the signal's reason, and stops its work. */
+  signal?: AbortSignal;
+}
+
+/** Which model a task opens, and where it runs. */
+export interface TaskOptions extends CallOptions {
+  device?: Device;
+  /** For the worker's CPU kernels. By default, as many as any thread starts with. */
+  threads?: number;
+}
+
+/** Those that go to the loading of the model. */
+export type ModelOptions = Omit<TaskOptions, "threads">;
+
+const LOAD_KEYS = ["device", "threads", "signal"];
+
+/** What may wait for an answer at one time. A call with no text counts as one. */
+const QUEUE = { texts: 1_000_000, characters: 250_000_000 };
+
+interface Waiting {
+  settle(answer: { value: unknown } | { error: unknown }): void;
+  onEvent?(event: never): void;
+}
+
+/** What each signal aborts. One listener serves all its calls, since an EventTarget warns of more than ten. */
+const aborts = new WeakMap<AbortSignal, Set<() => void>>();
+
+function abortsOf(signal: AbortSignal): Set<() => void> {
+  const known = aborts.get(signal);
+  if (known) return known;
+  const all = new Set<() => void>();
+  aborts.set(signal, all);
+  signal.addEventListener("abort", () => {
+    for (const abort of all) abort();
+  });
+  return all;
+}
+
+/** A worker with a model. While no call is waiting, it lets the process exit. */
+export class Thread {
+  // The program's own flags, such as --input-type, could keep a worker from starting.
+  readonly #worker = new Worker(new URL("./worker.js", import.meta.url), { execArgv: [] });
+  readonly #waiting = new Map<number, Waiting>();
+  readonly #queued = { texts: 0, characters: 0 };
+  readonly #exited: Promise<void>;
+  /** Why no more calls are taken. */
+  #ended: Error | undefined;
+  #lastId = 0;
+
+  private constructor(readonly name: string) {
+    this.#worker.on("message", (answer: Answer) => this.#receive(answer));
+    this.#worker.on("error", (error) => (this.#ended ??= error));
+    this.#exited = new Promise((resolve) =>
+      this.#worker.on("exit", (code) => {
+        this.#ended ??= new Error(`${name}: its thread ended with status ${code}`);
+        for (const { settle } of this.#waiting.values()) settle({ error: this.#ended });
+        resolve();
+      }),
+    );
+  }
+
+  /** Starts a thread for the class called `name`, and has it open the model. */
+  static async start(name: ServiceName, model: string, options: TaskOptions): Promise<Thread> {
+    const op = `${name}.load`;
+    const { threads } = checkOptions(op, options, LOAD_KEYS);
+    if (threads !== undefined) checkCount(op, "threads", threads, 1);
+    const thread = new Thread(name);
+    try {
+      await thread.call("load", [name, model], options);
+      return thread;
+    } catch (error) {
+      thread.close();
+      throw error;
+    }
+  }
+
+  /** Calls a method of the worker's service, with `args`, of which the first holds the texts, and the options. */
+  call<T>(method: string, args: unknown[], given: CallOptions, onEvent?: Waiting["onEvent"]): Promise<T> {
+    return new Promise((resolve, reject) => {
+      if (this.#ended) throw this.#ended;
+      const { signal, ...options } = plain(method, given);
+      if (signal !== undefined && !(signal instanceof AbortSignal))
+        throw new TypeError(`${method}: signal must be an AbortSignal, got ${describe(signal)}`);
+      signal?.throwIfAborted();
+      const { texts, characters } = this.#admit(method, Array.isArray(args[0]) ? args[0] : [args[0]]);
+      const id = ++this.#lastId;
+      this.#post({ id, method, args: [...args, options] });
+      const abort = (): void => this.#cancel(id, signal?.reason);
+      const settle: Waiting["settle"] = (answer) => {
+        this.#waiting.delete(id);
+        this.#queued.texts -= texts;
+        this.#queued.characters -= characters;
+        if (signal) abortsOf(signal).delete(abort);
+        if (this.#waiting.size === 0 && !this.#ended) this.#worker.unref();
+        if ("error" in answer) reject(answer.error);
+        else resolve(answer.value as T);
+      };
+      this.#waiting.set(id, { settle, onEvent });
+      this.#queued.texts += texts;
+      this.#queued.characters += characters;
+      if (signal) abortsOf(signal).add(abort);
+      this.#worker.ref();
+    });
+  }
+
+  close(): Promise<void> {
+    this.#ended ??= new Error(`${this.name}: it has been closed`);
+    this.#worker.ref();
+    this.#post("close");
+    return this.#exited;
+  }
+
+  #admit(op: string, inputs: unknown[]): typeof QUEUE {
+    const check = (unit: keyof typeof QUEUE, more: number): number => {
+      if (this.#queued[unit] + more <= QUEUE[unit]) return more;
+      throw new RangeError(
+        `${op}: at most ${QUEUE[unit]} ${unit} may wait, and this call adds ${more} to ${this.#queued[unit]}`,
+      );
+    };
+    const texts = check("texts", inputs.length || 1);
+    const characters = inputs.reduce((sum: number, input) => sum + charactersIn(input), 0);
+    return { texts, characters: check("characters", characters) };
+  }
+
+  #receive(answer: Answer): void {
+    const waiting = this.#waiting.get(answer.id);
+    try {
+      if ("event" in answer) waiting?.onEvent?.(answer.event as never);
+      else waiting?.settle(answer);
+    } catch (error) {
+      this.#cancel(answer.id, error);
+    }
+  }
+
+  #cancel(id: number, error: unknown): void {
+    this.#post({ abort: id });
+    this.#waiting.get(id)?.settle({ error });
+  }
+
+  #post(request: Request): void {
+    this.#worker.postMessage(request);
+  }
+}
+
+/** A model on a thread of its own, whose calls share batches. */
+export abstract class Task {
+  protected constructor(protected readonly thread: Thread) {}
+
+  /** Answers the calls made so far, then ends the thread and frees the model. */
+  close(): Promise<void> {
+    return this.thread.close();
+  }
+}
