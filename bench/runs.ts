@@ -3,7 +3,8 @@ import { attention, autocast, capture, noGrad, packedAttention, rand, randn, sco
 import { beamSearch } from "heed/generate";
 import { TransformerModel } from "heed/models";
 import { AdditiveAttention } from "heed/nn";
-import { accumulatedStep, disposeRecordings, paperAdam } from "../dist/train/step.js";
+import { disposeRecordings } from "../dist/train/step.js";
+import { accumulatedStep, paperAdam } from "../dist/train/translation-step.js";
 import type { BenchDevice, Settings, TimedKind, Workload } from "./workloads.js";
 
 /** A workload that is set up. */

@@ -37,7 +37,7 @@ async function withTrainers(
     return await work((options) => {
       // No checkpoint falls due, since the peer writes none.
       const saving = { out: join(scratch, `model-${trainers.length}`), checkpointEvery: Number.MAX_VALUE };
-      const json = JSON.stringify({ ...RECIPE, ...options, ...saving });
+      const json = JSON.stringify({ ...RECIPE, optimizer: "adam", ...options, ...saving });
       const command = [process.execPath, join(import.meta.dirname, "trainer.js"), json];
       trainers.push(new Child("heed's trainer", command, { ...process.env, HEED_THREADS: String(info().threads) }));
       return trainers[trainers.length - 1];

@@ -1,7 +1,7 @@
 // What `heed train` shows on standard error: a bar on a terminal, and a line now and then in a log.
 import { hostname } from "node:os";
 import { SingleBar } from "cli-progress";
-import type { EpochEvent, StartEvent, StepEvent, TrainingEvent } from "../tasks/translate.js";
+import type { EpochEvent, Scores, StartEvent, StepEvent, TrainingEvent } from "../train/events.js";
 
 const number = (n: number): string => Math.round(n).toLocaleString("en-US");
 
@@ -14,6 +14,14 @@ export function duration(seconds: number): string {
     : `${Math.floor(whole / 3600)} h ${Math.floor(whole / 60) % 60} min`;
 }
 
+/** Such as "loss 2.310 and BLEU 31.20". */
+export function describeScores({ validLoss = Number.NaN, validBleu, validAccuracy }: Partial<Scores>): string {
+  const loss = `loss ${validLoss.toFixed(3)}`;
+  if (validBleu !== undefined) return `${loss} and BLEU ${validBleu.toFixed(2)}`;
+  if (validAccuracy !== undefined) return `${loss} and accuracy ${(100 * validAccuracy).toFixed(1)}%`;
+  return `${loss} and perplexity ${Math.exp(validLoss).toFixed(2)}`;
+}
+
 const SECONDS_BETWEEN_LOG_LINES = 15;
 
 /** Shows a run's events as they come. */
@@ -24,7 +32,7 @@ export class Progress {
     clearOnComplete: true,
     linewrap: true,
   });
-  #run = { epochs: 0, steps: 0, first: 0, started: 0 };
+  #run = { epochs: 0, steps: 0, first: 0, started: 0, counting: "" };
   #tokens = 0;
   #loss: number | undefined;
   #running = false;
@@ -43,16 +51,19 @@ export class Progress {
     this.#running = false;
   }
 
-  #start({ pairs, skipped, vocab, parameters, epochs, steps, step, warmup }: StartEvent): void {
+  #start(event: StartEvent): void {
+    const { pairs, examples, counting, skipped, vocab, parameters, epochs, steps, step, warmup, notes, before } = event;
     const where = this.ranks > 1 ? ` on ${this.ranks} ranks` : "";
     console.error(
-      `${number(pairs)} pairs, ${number(vocab)} tokens in the vocabulary, ${number(parameters)} parameters, ${number(steps)} steps${where}`,
+      `${number(pairs)} ${examples}, ${number(vocab)} tokens in the vocabulary, ${number(parameters)} parameters, ${number(steps)} steps${where}`,
     );
     if (skipped.blank + skipped.tooLong > 0) {
       console.error(
-        `Pairs skipped: ${number(skipped.blank)} with a blank side, ${number(skipped.tooLong)} over --max-length`,
+        `Skipped: ${number(skipped.blank)} blank ${examples}, ${number(skipped.tooLong)} over --max-length`,
       );
     }
+    for (const note of notes) console.error(note);
+    if (before) console.error(`Before the first step: validation ${describeScores(before)}`);
     if (steps < warmup) {
       console.error(
         `Warning: the run ends before its ${number(warmup)} steps of warm-up do. Raise --epochs, or lower --warmup or --batch-tokens.`,
@@ -61,16 +72,16 @@ export class Progress {
     // Ctrl-C goes to mpirun, which kills the ranks before they can save.
     if (this.ranks > 1) console.error(`To stop with a checkpoint, run \`kill ${process.pid}\` on ${hostname()}`);
     if (step > 0) console.error(`Resuming after step ${number(step)}`);
-    this.#run = { epochs, steps, first: step, started: performance.now() };
+    this.#run = { epochs, steps, first: step, started: performance.now(), counting };
   }
 
   #step({ epoch, step, tokens, loss }: StepEvent): void {
-    const { epochs, steps, first, started } = this.#run;
+    const { epochs, steps, first, started, counting } = this.#run;
     const seconds = (performance.now() - started) / 1000;
     this.#tokens += tokens;
     this.#loss = 0.9 * (this.#loss ?? loss) + 0.1 * loss;
     const left = duration((seconds / (step - first)) * (steps - step));
-    const status = `${number(this.#tokens / seconds)} tokens/s | loss ${this.#loss.toFixed(3)} | ${left} left`;
+    const status = `${number(this.#tokens / seconds)} ${counting}/s | loss ${this.#loss.toFixed(3)} | ${left} left`;
     const shown = { epoch: `${epoch}/${epochs}`, status };
     if (process.stderr.isTTY) {
       if (this.#running) this.#bar.update(step, shown);
@@ -82,12 +93,11 @@ export class Progress {
     }
   }
 
-  #epoch({ epoch, loss, validLoss, validBleu, tokens, seconds }: EpochEvent): void {
+  #epoch({ epoch, loss, tokens, seconds, ...scores }: EpochEvent): void {
     this.stop();
-    const valid =
-      validLoss === undefined ? "" : `, validation loss ${validLoss.toFixed(3)} and BLEU ${validBleu?.toFixed(2)}`;
+    const valid = scores.validLoss === undefined ? "" : `, validation ${describeScores(scores)}`;
     console.error(
-      `epoch ${epoch}: loss ${loss.toFixed(3)}${valid}, ${number(tokens / seconds)} tokens/s, ${duration(seconds)}`,
+      `epoch ${epoch}: loss ${loss.toFixed(3)}${valid}, ${number(tokens / seconds)} ${this.#run.counting}/s, ${duration(seconds)}`,
     );
   }
 }

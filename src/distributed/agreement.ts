@@ -9,7 +9,7 @@ import { allReduce, broadcast } from "./collectives.js";
 import { world } from "./world.js";
 
 /** For each of `values`, what every rank has in its place. No GPU is waited for. */
-export function gather(...values: (number | boolean)[]): number[][] {
+export function allGather(...values: (number | boolean)[]): number[][] {
   const { rank, size } = world();
   if (size === 1) return values.map((value) => [Number(value)]);
   const table = values.map((value) => new Float64Array(size).fill(Number(value), rank, rank + 1));
@@ -21,7 +21,7 @@ export function share<T>(value: T | undefined, root = 0): T {
   const { rank, size } = world();
   if (size === 1) return value as T;
   const own = rank === root ? serialize(value) : undefined;
-  const [lengths] = gather(own?.length ?? 0);
+  const [lengths] = allGather(own?.length ?? 0);
   using carrier = empty([lengths[root]], { dtype: "bool", device: "cpu" });
   if (own) addon.upload(carrier.store.handle, 0, own);
   broadcast(carrier, root);
@@ -41,7 +41,7 @@ export function isShared(error: unknown): boolean {
 /** Runs `fn`, which must call no collective. If it throws on any rank, this throws on all of them. */
 export async function together<T>(fn: () => T | Promise<T>): Promise<T> {
   const [outcome] = await Promise.allSettled([(async () => fn())()]);
-  const [failed] = gather(outcome.status === "rejected");
+  const [failed] = allGather(outcome.status === "rejected");
   const first = failed.indexOf(1);
   if (outcome.status === "fulfilled" && first < 0) return outcome.value;
   const own = outcome.status === "rejected" ? outcome.reason : undefined;

@@ -39,7 +39,10 @@ export async function inheritAccess(path: string, old: string): Promise<void> {
 }
 
 /** Writes under another name, and renames the file once all of it is on the disk. */
-export async function writeWhole(path: string, data: string | Iterable<Uint8Array>): Promise<void> {
+export async function writeWhole(
+  path: string,
+  data: string | Iterable<Uint8Array> | AsyncIterable<Uint8Array>,
+): Promise<void> {
   const temporary = temporaryPath(path);
   try {
     const file = await open(temporary, "wx");
@@ -63,11 +66,14 @@ export function writeJson(path: string, value: object): Promise<void> {
   return writeWhole(path, `${JSON.stringify(value, null, 2)}\n`);
 }
 
+/** A file that a later heed wrote, which is not damaged. */
+export class NewerFormatError extends Error {}
+
 /** Throws if `json` has a `formatVersion` above `version`. */
 export function checkVersion(json: unknown, version: number): void {
   const found = (json as { formatVersion?: unknown } | undefined)?.formatVersion;
   if (typeof found === "number" && found > version) {
-    throw new Error(`it has format ${found}, and this heed reads up to ${version}: upgrade heed`);
+    throw new NewerFormatError(`it has format ${found}, and this heed reads up to ${version}: upgrade heed`);
   }
 }
 

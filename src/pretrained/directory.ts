@@ -4,19 +4,24 @@ import { createHash } from "node:crypto";
 import { createReadStream, existsSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { loadSafetensors, saveSafetensors } from "../io/index.js";
+import { currentSet } from "../io/file-set.js";
 import { fileInside } from "../io/inside.js";
+import { loadWithNotes, saveWithNotes } from "../io/safetensors.js";
 import { readJson, writeJson } from "../io/whole-file.js";
 import type { TranslationModel } from "../models/index.js";
 import type { ModelKind } from "../models/kind.js";
 import * as registry from "../models/registry.js";
 import { getRngState, setRngState } from "../tensor/random.js";
 import { SPECIAL_IDS, Tokenizer } from "../text/index.js";
+import type { TrainedOn } from "../text/sentences.js";
 
 const FORMAT_VERSION = 1;
 
 /** The files of a model directory. */
 export const MODEL_FILES = { config: "config.json", weights: "model.safetensors", tokenizer: "tokenizer.json" };
+
+/** The note in the weights' file that says which tokenizer they were trained with. */
+const TOKENIZER_NOTE = "heed.tokenizer";
 
 const KINDS = { ...registry };
 
@@ -49,6 +54,9 @@ const [first, ...others] = MODEL_NAMES.map((kind) =>
     model: z.literal(kind),
     options: kindOf({ kind }).schema,
     specialIds,
+    trainedOn: z
+      .object({ paragraphs: z.boolean(), symbols: z.boolean(), longestTarget: z.int().nonnegative() })
+      .optional(),
   }),
 );
 const configSchema = z.discriminatedUnion("model", [first, ...others]);
@@ -60,6 +68,8 @@ export type Model = TranslationModel;
 export interface SavedModel {
   model: Model;
   tokenizer: Tokenizer;
+  /** Not every directory records it. */
+  trainedOn?: TrainedOn;
 }
 
 /** The same, with the options that made the model. */
@@ -72,21 +82,27 @@ export function createModel({ kind, ...options }: ModelOptions): Model {
   return kindOf({ kind }).create(options);
 }
 
+/** The SHA-256 of the tokens, which does not depend on how their file is laid out. */
+function digestTokens(tokenizer: Tokenizer): string {
+  const tokens = Array.from({ length: tokenizer.size }, (_, id) => tokenizer.token(id));
+  return createHash("sha256").update(JSON.stringify(tokens)).digest("hex");
+}
+
 /** Writes the three files into a directory that exists. */
 export async function saveModel(
   directory: string,
   { kind = "transformer", ...options }: ModelOptions,
-  { model, tokenizer }: { model: Pick<Model, "stateDict">; tokenizer: Tokenizer },
+  { model, tokenizer, trainedOn }: SavedModel,
 ): Promise<void> {
-  const config = { formatVersion: FORMAT_VERSION, model: kind, options, specialIds: SPECIAL_IDS };
-  // The weights go first: if anything is too large for the disk they are, and an older model is then left whole.
-  await saveSafetensors(join(directory, MODEL_FILES.weights), model.stateDict());
+  const config = { formatVersion: FORMAT_VERSION, model: kind, options, specialIds: SPECIAL_IDS, trainedOn };
+  await saveWithNotes(join(directory, MODEL_FILES.weights), model.stateDict(), {
+    [TOKENIZER_NOTE]: digestTokens(tokenizer),
+  });
   await tokenizer.save(join(directory, MODEL_FILES.tokenizer));
   await writeJson(join(directory, MODEL_FILES.config), config);
 }
 
-/** The kind and sizes of the model in a directory. */
-export async function readModelOptions(directory: string): Promise<ModelOptions> {
+async function readConfig(directory: string): Promise<Pick<LoadedModel, "options" | "trainedOn">> {
   const missing = Object.values(MODEL_FILES).find((file) => !existsSync(join(directory, file)));
   if (missing) {
     throw new Error(
@@ -94,22 +110,32 @@ export async function readModelOptions(directory: string): Promise<ModelOptions>
     );
   }
   for (const file of Object.values(MODEL_FILES)) await fileInside(directory, file);
-  const { model, options } = await readJson(join(directory, MODEL_FILES.config), FORMAT_VERSION, configSchema);
-  return { ...options, kind: model };
+  const { model, options, trainedOn } = await readJson(
+    join(directory, MODEL_FILES.config),
+    FORMAT_VERSION,
+    configSchema,
+  );
+  return { options: { ...options, kind: model }, trainedOn };
+}
+
+/** The kind and sizes of the model in a directory. */
+export async function readModelOptions(directory: string): Promise<ModelOptions> {
+  return (await readConfig(currentSet(directory))).options;
 }
 
 /** The SHA-256 of the weights in a directory. */
 export async function digestModel(directory: string): Promise<string> {
   const hash = createHash("sha256");
-  for await (const chunk of createReadStream(join(directory, MODEL_FILES.weights))) hash.update(chunk);
+  for await (const chunk of createReadStream(join(currentSet(directory), MODEL_FILES.weights))) hash.update(chunk);
   return hash.digest("hex");
 }
 
 /** Opens a directory that `saveModel` wrote. The model is on the CPU, in eval mode. */
-export async function loadModel(directory: string): Promise<LoadedModel> {
-  const options = await readModelOptions(directory);
+export async function loadModel(path: string): Promise<LoadedModel> {
+  const directory = currentSet(path);
+  const { options, trainedOn } = await readConfig(directory);
   const tokenizer = await Tokenizer.load(join(directory, MODEL_FILES.tokenizer));
-  const state = await loadSafetensors(join(directory, MODEL_FILES.weights));
+  const { state, notes } = await loadWithNotes(join(directory, MODEL_FILES.weights));
   const rng = getRngState();
   try {
     // A layer costs time and heap however narrow it is, and each has tensors of its own.
@@ -117,11 +143,13 @@ export async function loadModel(directory: string): Promise<LoadedModel> {
       throw new Error("there are too few weights for so many layers");
     if (tokenizer.size !== options.vocab)
       throw new Error(`the tokenizer has ${tokenizer.size} tokens, not ${options.vocab}`);
+    if (TOKENIZER_NOTE in notes && notes[TOKENIZER_NOTE] !== digestTokens(tokenizer))
+      throw new Error(`${MODEL_FILES.tokenizer} is not the one that ${MODEL_FILES.weights} was trained with`);
     const least = kindOf(options).fewestWeights(options);
     if (least > [...state.values()].reduce((sum, x) => sum + x.size, 0)) throw new Error("there are too few weights");
     const model = createModel(options).eval();
     model.loadStateDict(state);
-    return { model, tokenizer, options };
+    return { model, tokenizer, options, trainedOn };
   } catch (cause) {
     throw new Error(`the files in ${directory} do not match its ${MODEL_FILES.config}: ${(cause as Error).message}`, {
       cause,

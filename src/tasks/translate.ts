@@ -5,14 +5,15 @@ export type {
   CheckpointEvent,
   EpochEvent,
   ProfileEvent,
+  Scores,
   StartEvent,
   StepEvent,
   TrainingEvent,
   TrainResult,
 } from "../train/events.js";
 export type { TrainOptions } from "../train/options.js";
-export { trainStep } from "../train/step.js";
 export { train } from "../train/train.js";
+export { trainStep } from "../train/translation-step.js";
 export { AsyncTranslator, type AsyncTranslatorOptions } from "./async-translator.js";
 export type { TranslateOptions, Translation } from "./translation.js";
 export { Translator } from "./translator.js";

@@ -4,7 +4,10 @@ import { type Corpus, encodeCorpus, type ReadOptions, Tokenizer } from "../text/
 import { streamFile } from "../text/lines.js";
 import { PackedLines } from "../text/packed-lines.js";
 import { forEachPair } from "../text/pairs.js";
+import { surveyLines, type TrainedOn } from "../text/sentences.js";
 import { tidySource, tidyTarget } from "../text/spacing.js";
+import type { Description } from "./events.js";
+import type { Facts } from "./run-directory.js";
 
 /** Sentence pairs as a model reads them. */
 export interface Text {
@@ -12,15 +15,20 @@ export interface Text {
   name: string;
   source: PackedLines;
   target: PackedLines;
+  /** What the user should know of how they were read. */
+  notes: string[];
 }
 
 /** Learning a vocabulary takes up to 200 bytes for each character of the distinct words. Multi30k has 400,000. */
 const VOCABULARY_CHARACTERS = 5_000_000;
 
+/** Enough lines to tell what kinds a corpus has. */
+const SURVEYED_LINES = 100_000;
+
 /** Reads two files that translate each other line by line, or one with a pair on each line. */
 export async function readText(
   files: readonly string[],
-  options: ReadOptions & { signal?: AbortSignal },
+  options: ReadOptions & { signal?: AbortSignal; literal?: boolean },
 ): Promise<Text> {
   const [source, target] = [new PackedLines(), new PackedLines()];
   const add = (lines: PackedLines, line: string): void => {
@@ -38,7 +46,7 @@ export async function readText(
     }
     checkAligned(files[0], source, files[1], target);
   }
-  return { name: files.join(" and "), source, target };
+  return { name: files.join(" and "), source, target, notes: [] };
 }
 
 /** One vocabulary for both languages: from all of the text, or from an even sample of a very large one. */
@@ -57,4 +65,38 @@ export function encodeText(tokenizer: Tokenizer, text: Text, maxLength: number):
   throw new Error(
     `${text.name}: no pair to use: ${blank} are blank, and ${tooLong} have more than ${maxLength} tokens`,
   );
+}
+
+/** The digests by which a resumed run knows its text. */
+export function digestsOf(text: Text, valid?: Text): Facts {
+  return {
+    source: text.source.digest(),
+    target: text.target.digest(),
+    validSource: valid?.source.digest() ?? null,
+    validTarget: valid?.target.digest() ?? null,
+  };
+}
+
+/** What a model will have been trained on: this text, and what it was `before`. */
+export function surveyText({ source }: Text, { target: { offsets } }: Corpus, before?: TrainedOn): TrainedOn {
+  function* sample(): Generator<string> {
+    let left = SURVEYED_LINES;
+    for (const i of source.scattered()) {
+      if (left-- === 0) return;
+      yield source.at(i);
+    }
+  }
+  const { paragraphs, symbols } = surveyLines(sample());
+  const longest = (most: number, end: number, i: number): number => Math.max(most, end - (offsets[i - 1] ?? 0));
+  return {
+    paragraphs: paragraphs || before?.paragraphs === true,
+    symbols: symbols || before?.symbols === true,
+    longestTarget: offsets.reduce(longest, before?.longestTarget ?? 0),
+  };
+}
+
+/** What the start of a run says of a corpus, and of the texts that were read for it. */
+export function describeCorpus({ size, skipped }: Corpus, vocab: number, texts: (Text | undefined)[]): Description {
+  const notes = texts.flatMap((text) => text?.notes ?? []);
+  return { pairs: size, examples: "pairs", counting: "tokens", skipped, vocab, notes };
 }

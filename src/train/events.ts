@@ -3,13 +3,37 @@ import { z } from "zod";
 import type { Profile } from "../capture/profile.js";
 import type { Corpus } from "../text/index.js";
 
-/** The data and the model are ready. */
-export interface StartEvent {
-  type: "start";
+/** What a run learns from. */
+export interface Description {
+  /** How many pairs there are, or other examples. */
   pairs: number;
+  /** What those are called. */
+  examples: "pairs" | "rows" | "texts" | "chats";
+  /** What the `tokens` of steps and epochs count. */
+  counting: "tokens" | "rows";
   skipped: Corpus["skipped"];
   vocab: number;
+  /** What else the user should know, such as that a header was skipped. */
+  notes: string[];
+}
+
+/** How a model does on the held-out data. */
+export interface Scores {
+  /** Without dropout or label smoothing. */
+  validLoss: number;
+  /** Of greedy translations. */
+  validBleu?: number;
+  /** Of a classifier, from 0 to 1. */
+  validAccuracy?: number;
+}
+
+/** The data and the model are ready. */
+export interface StartEvent extends Description {
+  type: "start";
+  /** How many are trained. */
   parameters: number;
+  /** The scores of a model that is fine-tuned, before its first step. */
+  before?: Scores;
   epochs: number;
   /** In the whole run. */
   steps: number;
@@ -30,17 +54,13 @@ export interface StepEvent {
 }
 
 /** An epoch has ended. */
-export interface EpochEvent {
+export interface EpochEvent extends Partial<Scores> {
   type: "epoch";
   epoch: number;
   /** Its last step. */
   step: number;
   /** The mean over the epoch's target tokens, with dropout and label smoothing. */
   loss: number;
-  /** The same over the validation text, with neither. */
-  validLoss?: number;
-  /** Of greedy translations of the validation text. */
-  validBleu?: number;
   tokens: number;
   seconds: number;
 }
@@ -70,9 +90,18 @@ export interface TrainResult {
   bestEpoch?: number;
   /** Whether `patience` ran out before the last epoch. */
   stoppedEarly: boolean;
+  /** The scores of a model that was fine-tuned, before its first step. */
+  before?: Scores;
   /** Of this call, from reading the text to saving the model. */
   seconds: number;
 }
+
+/** `Scores` in a file. */
+export const scoresSchema = z.object({
+  validLoss: z.number(),
+  validBleu: z.number().optional(),
+  validAccuracy: z.number().optional(),
+});
 
 /** An `EpochEvent` in a file. */
 export const epochSchema: z.ZodType<EpochEvent> = z.object({
@@ -82,6 +111,5 @@ export const epochSchema: z.ZodType<EpochEvent> = z.object({
   loss: z.number(),
   tokens: z.int(),
   seconds: z.number(),
-  validLoss: z.number().optional(),
-  validBleu: z.number().optional(),
+  ...scoresSchema.partial().shape,
 });

@@ -4,11 +4,10 @@ import { readFile } from "node:fs/promises";
 import { parseJson } from "../io/json.js";
 import { checkVersion, writeWhole } from "../io/whole-file.js";
 import { fileError } from "../text/errors.js";
-import type { EpochEvent, StepEvent } from "./events.js";
+import type { EpochEvent, Scores, StepEvent } from "./events.js";
 
 /** The newest format that this heed writes and reads. */
 export const METRICS_VERSION = 1;
-const FIRST_LINE = JSON.stringify({ type: "start", formatVersion: METRICS_VERSION });
 
 /** Nothing for a line that is damaged, as when a kill or a power cut left only part of it. */
 function recordOf(line: string): { step?: unknown } | undefined {
@@ -33,9 +32,10 @@ async function linesUpTo(path: string, last: number): Promise<string[]> {
 }
 
 /** Begins the file, or cuts it back to the lines up to `step`: a resumed run will write the later ones again. */
-export async function startMetrics(path: string, step: number): Promise<void> {
+export async function startMetrics(path: string, step: number, before?: Scores): Promise<void> {
   const earlier = step > 0 && existsSync(path) ? await linesUpTo(path, step) : [];
-  await writeWhole(path, [FIRST_LINE, ...earlier, ""].join("\n"));
+  const first = JSON.stringify({ type: "start", formatVersion: METRICS_VERSION, ...before });
+  await writeWhole(path, [first, ...earlier, ""].join("\n"));
 }
 
 /** Adds a line at once, so that the file can be followed as the run goes. */

@@ -1,242 +1,170 @@
-// The settings of a training run, and the recipe that each preset and model brings.
+// The options of `train`, declared once: their type, their checks and the flags of `heed train` all follow from here.
+// Nothing here loads the addon, so that `heed train --help` needs none.
 import { resolve, sep } from "node:path";
 import { z } from "zod";
-import type { PresetName } from "../models/index.js";
-import type { RunSizes } from "../models/kind.js";
-import { checkDevice, type Device } from "../native/devices.js";
-import { kindOf, MODEL_NAMES, type ModelName, type ModelOptions } from "../pretrained/directory.js";
+import type { Device } from "../native/devices.js";
+import type { ModelName } from "../pretrained/directory.js";
 import { MAX_VOCABULARY } from "../text/vocabulary.js";
 import type { TrainingEvent } from "./events.js";
-import type { Facts } from "./run-directory.js";
 
-/** The flags of `heed train`. What is left out comes from the preset and the model. */
-export interface TrainOptions {
-  /** Text files that translate each other line by line. A name that ends in .gz is read as gzip. */
-  source?: string;
-  target?: string;
-  /** In place of those two, one file with a sentence, a tab and its translation on each line. */
-  pairs?: string;
-  /** The directory for the model, the checkpoints and the metrics. */
-  out: string;
-  /** Held-out text, whose loss and BLEU are reported after each epoch. */
-  validSource?: string;
-  validTarget?: string;
-  validPairs?: string;
-  /** The encoding of those files. Default "utf-8". */
-  encoding?: string;
-  /** How the validation BLEU splits words. Default "13a". */
-  tokenize?: "13a" | "char" | "none";
-  /** Stop, and save the best epoch's model, after this many epochs without a better one. */
-  patience?: number;
-  /** Replace a run or a model that is already in `out`. */
-  overwrite?: boolean;
-  /** Continue the run in `out`, which must have the same options and text. If there is none, begin it. */
-  resume?: boolean;
-  /** The seconds between checkpoints. */
-  checkpointEvery?: number;
-  /** Default 2. */
-  keepCheckpoints?: number;
-  /** A model directory whose sizes, vocabulary and weights the run starts from. */
-  fineTune?: string;
-  /** Default "transformer". */
-  model?: ModelName;
-  /** Default "tiny". */
-  preset?: PresetName;
-  /** Like `heads` and `dFF`, only for "transformer" and "nat". */
-  norm?: "pre" | "post";
-  dModel?: number;
-  heads?: number;
-  dFF?: number;
-  /** The width of a recurrent model's state, or the channels of "convs2s". */
-  hidden?: number;
-  /** Of a recurrent model. Default "gru". */
-  cell?: "gru" | "lstm";
-  /** In the encoder, and in the decoder. */
-  layers?: number;
-  dropout?: number;
-  /** The most tokens in the vocabulary. */
-  vocab?: number;
-  epochs?: number;
-  /** The most tokens on each side of a batch. */
-  batchTokens?: number;
-  /** The batches in a step. Default 1. */
-  accumulate?: number;
-  /** Scale the gradients down to this norm where they exceed it. */
-  clipNorm?: number;
-  /** Pairs with more tokens than this on a side are skipped. Default 256. */
-  maxLength?: number;
-  /** The peak learning rate, reached after `warmup` steps. */
-  lr?: number;
-  warmup?: number;
-  /** Default 0.1. */
-  labelSmoothing?: number;
-  /** Save the mean of the weights after the last so many epochs. By default, at most a third of them. */
-  average?: number;
-  /** Default 1. */
-  seed?: number;
-  device?: Device;
-  /** "bfloat16" trains under `autocast`. By default it does on a GPU, and not on the CPU. */
-  dtype?: "float32" | "bfloat16";
-  /** Time each op of the steps, for a "profile" event when the run ends or is stopped. */
-  profile?: boolean;
-  /** Stops the run at the next step, with a checkpoint. */
-  signal?: AbortSignal;
-  /** Called once the data is ready, and after each step, epoch and checkpoint. */
-  onEvent?: (event: TrainingEvent) => void;
+/** What the help says of an option that is also a flag, and what it calls its value. */
+export interface Flag {
+  help: string;
+  value?: string;
+  numeric?: boolean;
+  choices?: readonly string[];
 }
 
-/** The paper's 100,000 steps of 25,000 tokens, and 300,000 for big, are about this many passes over its corpus. */
-const RECIPES = {
-  tiny: { vocab: 10_000, epochs: 10, batchTokens: 1024, average: 3 },
-  base: { vocab: 37_000, epochs: 18, batchTokens: 25_000, average: 5 },
-  big: { vocab: 37_000, epochs: 54, batchTokens: 25_000, average: 20 },
-};
+/** The flag of each option's schema. */
+export const FLAGS = new Map<z.ZodType, Flag>();
 
-/** The paper's ten minutes, where a checkpoint takes a gigabyte or more. */
-const SECONDS_BETWEEN_CHECKPOINTS = { tiny: 60, base: 600, big: 600 };
+function flag<T extends z.ZodType>(schema: T, about: Flag): T {
+  FLAGS.set(schema, about);
+  return schema;
+}
 
-/** The options that only some models may take. */
-const SIZES = ["dModel", "heads", "dFF", "hidden", "cell", "layers", "norm"] as const;
+const text = (value: string, help: string) =>
+  flag(
+    z
+      .string({ error: `expected a ${value}` })
+      .min(1)
+      .optional(),
+    { value, help },
+  );
+const number = (schema: z.ZodNumber, value: string, help: string) =>
+  flag(schema.optional(), { value, help, numeric: true });
+const count = (help: string) => number(z.int({ error: "expected a whole number, 1 or more" }).min(1), "n", help);
+const positive = (help: string) => number(z.number({ error: "expected a number above 0" }).positive(), "x", help);
+const share = (help: string) => number(z.number({ error: "expected a number from 0 up to 1" }).min(0).lt(1), "p", help);
+const toggle = (help: string) => flag(z.boolean({ error: "expected true or false" }).optional(), { help });
+const choice = <const T extends string>(choices: T[], help: string) =>
+  flag(z.enum(choices, { error: `expected one of ${choices.join(", ")}` }).optional(), {
+    value: "name",
+    help,
+    choices,
+  });
 
-const path = z.string({ error: "expected a path" }).min(1);
-const count = z.int({ error: "expected a whole number, 1 or more" }).min(1).optional();
-const positive = z.number({ error: "expected a number above 0" }).positive().optional();
-const share = z.number({ error: "expected a number from 0 up to 1" }).min(0).lt(1).optional();
-
-const schema = z.strictObject({
-  source: path.optional(),
-  target: path.optional(),
-  pairs: path.optional(),
-  out: path,
-  validSource: path.optional(),
-  validTarget: path.optional(),
-  validPairs: path.optional(),
-  encoding: z.string().optional(),
-  tokenize: z.enum(["13a", "char", "none"]).default("13a"),
-  patience: count,
-  resume: z.boolean().default(false),
-  checkpointEvery: z.number({ error: "expected a number of seconds, 0 or more" }).min(0).optional(),
-  keepCheckpoints: count.default(2),
-  fineTune: path.optional(),
-  overwrite: z.boolean().default(false),
-  model: z.enum(MODEL_NAMES, { error: `expected one of ${MODEL_NAMES.join(", ")}` }).optional(),
-  preset: z.enum(["tiny", "base", "big"]).default("tiny"),
-  norm: z.enum(["pre", "post"]).optional(),
-  dModel: count,
-  heads: count,
-  dFF: count,
-  hidden: count,
-  cell: z.enum(["gru", "lstm"]).optional(),
-  layers: count,
-  dropout: share,
-  vocab: z
-    .int({ error: "expected a whole number, 260 or more: 259 tokens are reserved" })
-    .min(260)
-    .max(MAX_VOCABULARY, `expected at most ${MAX_VOCABULARY}`)
-    .optional(),
-  epochs: count,
-  batchTokens: count,
-  accumulate: count.default(1),
-  clipNorm: positive,
-  maxLength: count.default(256),
-  lr: positive,
-  warmup: count,
-  labelSmoothing: share.default(0.1),
-  average: count,
-  seed: z.int({ error: "expected a whole number, 0 or more" }).min(0).default(1),
-  device: z.string().default("cpu"),
-  dtype: z.enum(["float32", "bfloat16"]).optional(),
-  profile: z.boolean().default(false),
+/** Every option of `train`. */
+export const optionsSchema = z.strictObject({
+  source: text("file", "the sentences to translate from; any of the files may be gzipped, as .gz"),
+  target: text("file", "their translations"),
+  pairs: text("file", "in place of those two: a sentence, a tab and its translation on each line"),
+  out: flag(z.string({ error: "expected a directory" }).min(1), {
+    value: "directory",
+    help: "where to save the model, its checkpoints and its metrics",
+  }),
+  validSource: text("file", "held-out sentences, for a validation loss and BLEU after each epoch"),
+  validTarget: text("file", "their translations"),
+  validPairs: text("file", "in place of those two"),
+  encoding: text("name", "of the text files, such as windows-1252 (default: utf-8)"),
+  tokenize: choice(["13a", "char", "none"], "how the validation BLEU splits words (default: 13a)"),
+  patience: count("stop after n epochs without a better validation result, and save the best model"),
+  resume: toggle("continue the run in --out, or begin it if there is none"),
+  overwrite: toggle("replace a run or a model that is already in --out"),
+  checkpointEvery: number(
+    z.number({ error: "expected a number of seconds, 0 or more" }).min(0),
+    "seconds",
+    "(tiny: 60)",
+  ),
+  keepCheckpoints: count("(default: 2)"),
+  fineTune: text("model", "start from this model's sizes, vocabulary and weights"),
+  model: text("name", "transformer (the default), rnn, rnn-attention, convs2s or nat") as z.ZodOptional<
+    z.ZodString & z.ZodType<ModelName, ModelName>
+  >,
+  preset: choice(["tiny", "base", "big"], "the model's size and recipe (default: tiny)"),
+  norm: choice(["pre", "post"], "before or after each sublayer (tiny: pre)"),
+  dModel: count("the model's width (tiny: 128)"),
+  heads: count("attention heads (tiny: 4)"),
+  dFF: count("the feed-forward block's inner width (tiny: 256)"),
+  hidden: count("the state of a recurrent model (tiny: 256), or the channels of convs2s (tiny: 144)"),
+  cell: choice(["gru", "lstm"], "of a recurrent model (default: gru)"),
+  layers: count("in the encoder, and in the decoder (tiny: 4)"),
+  dropout: share("(tiny: 0.15)"),
+  vocab: number(
+    z
+      .int({ error: "expected a whole number, 260 or more: 259 tokens are reserved" })
+      .min(260)
+      .max(MAX_VOCABULARY, `expected at most ${MAX_VOCABULARY}`),
+    "n",
+    "the most tokens in the joint vocabulary (tiny: 10000)",
+  ),
+  epochs: count("(tiny: 10)"),
+  batchTokens: count("the most tokens on each side of a batch (tiny: 2048)"),
+  accumulate: count("the batches in a step (default: 1)"),
+  maxLength: count("skip and count what has more tokens than this on a side (default: 256)"),
+  optimizer: choice(["adam"], "each brings its own recipe (tiny: muon)"),
+  schedule: choice(["inverse-sqrt"], "how the rate falls after its peak (tiny: linear)"),
+  lr: positive("the peak learning rate (tiny: 0.01)"),
+  warmup: count("the steps until the peak (tiny: 200, or a fifth of a shorter run)"),
+  weightDecay: number(z.number({ error: "expected a number, 0 or more" }).min(0), "x", "of the matrices (tiny: 0.1)"),
+  clipNorm: positive("scale the gradients down to this norm where they exceed it"),
+  labelSmoothing: share("(tiny: 0.1)"),
+  average: count("save the mean of the weights after the last n epochs (tiny: 1)"),
+  seed: number(z.int({ error: "expected a whole number, 0 or more" }).min(0), "n", "(default: 1)"),
+  device: text("name", "cpu, cuda or cuda:N (default: cpu)") as z.ZodOptional<z.ZodString & z.ZodType<Device, Device>>,
+  dtype: choice(["float32", "bfloat16"], "of the activations (default: bfloat16 on a GPU, or else float32)"),
+  profile: toggle("give the time, calls and GFLOP/s of each op when the run ends or is stopped"),
+  /** Stops the run at the next step, with a checkpoint. */
   signal: z.instanceof(AbortSignal, { error: "expected an AbortSignal" }).optional(),
+  /** Called once the data is ready, and after each step, epoch and checkpoint. */
   onEvent: z.custom<(event: TrainingEvent) => void>((f) => typeof f === "function", "expected a function").optional(),
 });
 
-/** A run's settings with nothing left out. The model's `vocab` is an upper bound until the tokenizer is trained. */
-export type Settings = Omit<Given, "model"> &
-  (typeof RECIPES)[PresetName] & {
-    /** One file of pairs, or a source and a target. */
+/** The flags of `heed train` in camel case, with `signal` and `onEvent`. docs/training.md describes each. */
+export type TrainOptions = z.infer<typeof optionsSchema>;
+
+/** Gives an option the name that its user knows it by. */
+export type Naming = (option: string) => string;
+
+/** An error whose message names options, so that the command line can word it with its flags. */
+export class OptionError extends TypeError {
+  constructor(readonly worded: (name: Naming) => string) {
+    super(`train: ${worded((option) => option)}`);
+  }
+}
+
+/** The error that `option` has a `problem`. */
+export function badOption(option: string, problem: string): OptionError {
+  return new OptionError((name) => `${name(option)}: ${problem}`);
+}
+
+/** The defaults that hold whatever is learned. */
+const DEFAULTS = { accumulate: 1, seed: 1, keepCheckpoints: 2, preset: "tiny", device: "cpu" } as const;
+
+/** Options that have been checked. None is there with the value `undefined`. */
+export type Settings = TrainOptions &
+  Required<Pick<TrainOptions, keyof typeof DEFAULTS>> & {
+    /** One file, or a source and a target. */
     files: string[];
     validFiles?: string[];
-    lr: number;
-    warmup: number;
-    checkpointEvery: number;
-    device: Device;
-    dtype: "float32" | "bfloat16";
-    model: ModelOptions;
   };
 
-type Given = z.infer<typeof schema>;
 type FileOption = "source" | "target" | "pairs" | "validSource" | "validTarget" | "validPairs";
 
-function filesOf(given: Given, source: FileOption, target: FileOption, pairs: FileOption): string[] | undefined {
+function filesOf(given: TrainOptions, source: FileOption, target: FileOption, pairs: FileOption): string[] | undefined {
   const files = [given[source], given[target], given[pairs]].filter((file) => file !== undefined);
-  if (given[pairs] && files.length > 1) throw new TypeError(`train: ${pairs}: give either one file or two, not both`);
-  if (!given[source] !== !given[target]) throw new TypeError(`train: ${source} and ${target} go together`);
+  if (given[pairs] && files.length > 1) throw badOption(pairs, "give either one file or two, not both");
+  if (!given[source] !== !given[target])
+    throw new OptionError((name) => `${name(source)} and ${name(target)} go together`);
   return files.length > 0 ? files : undefined;
 }
 
-function checkFineTune(given: Given): void {
-  if (!given.fineTune) return;
-  const size = [...SIZES, "vocab" as const].find((name) => given[name] !== undefined);
-  if (size) throw new TypeError(`train: ${size}: with fineTune, the model keeps its own`);
-  if (`${resolve(given.fineTune)}${sep}`.startsWith(`${resolve(given.out)}${sep}`)) {
-    throw new Error("train: out: choose a directory that does not hold the model to fine-tune");
-  }
-}
-
-/** Checks the options, and fills in what they leave out. */
-export function resolveOptions(options: TrainOptions): Settings {
-  const { data, error } = schema.safeParse(options, { reportInput: true });
+/** Checks each option, and those that depend on each other. */
+export function checkTrainOptions(options: TrainOptions): Settings {
+  const { data, error } = optionsSchema.safeParse(options, { reportInput: true });
   if (error) {
     const { path, message, input } = error.issues[0];
-    throw new TypeError(path.length > 0 ? `train: ${String(path[0])}: ${message}, got ${input}` : `train: ${message}`);
+    throw path.length > 0 ? badOption(String(path[0]), `${message}, got ${input}`) : new OptionError(() => message);
   }
   const files = filesOf(data, "source", "target", "pairs");
-  const validFiles = filesOf(data, "validSource", "validTarget", "validPairs");
-  if (!files) throw new TypeError("train: there is no text: give source and target, or pairs");
-  if (data.patience && !validFiles)
-    throw new TypeError("train: patience: needs validSource and validTarget, or validPairs");
-  checkFineTune(data);
-  const given: typeof data = Object.fromEntries(
-    Object.entries(data).filter(([, value]) => value !== undefined),
-  ) as typeof data;
-  const { model: kind = "transformer" } = data;
-  const { sizes, recipe } = kindOf({ kind }).presets[data.preset];
-  const foreign = SIZES.find((name) => name in given && !(name in sizes));
-  if (foreign) throw new TypeError(`train: ${foreign}: the ${kind} model has no such size`);
-  const settings = { ...RECIPES[data.preset], ...recipe, ...sizes, ...given } as Omit<Settings, "model"> & RunSizes;
-  const { epochs, average } = settings;
-  return {
-    ...settings,
-    files,
-    validFiles,
-    checkpointEvery: data.checkpointEvery ?? SECONDS_BETWEEN_CHECKPOINTS[data.preset],
-    // Early weights are so much worse than late ones that they spoil a mean.
-    average: Math.min(average, given.average ? epochs : Math.ceil(epochs / 3)),
-    device: checkDevice(data.device),
-    dtype: data.dtype ?? (data.device === "cpu" ? "float32" : "bfloat16"),
-    model: { ...kindOf({ kind }).optionsOf(settings), kind },
-  };
-}
-
-/** The settings for going on from `model`, with the recipe of its kind. Of its options, only `dropout` can change. */
-export function fineTuning(options: TrainOptions, model: ModelOptions): Settings {
-  const { model: kind = model.kind, dropout = model.dropout } = options;
-  if (kind !== model.kind) throw new TypeError(`train: model: with fineTune, it stays ${model.kind}, got ${kind}`);
-  const settings = resolveOptions({ ...options, model: kind });
-  const maxLength = Math.min(settings.maxLength, model.maxLength ?? Infinity);
-  return { ...settings, maxLength, model: { ...model, dropout } };
-}
-
-/** The options that a resumed run must share with the run that it continues. It may move to another device. */
-export function decidingOptions(settings: Settings): Facts {
-  const { kind = "transformer", vocab } = settings.model;
-  const { epochs, batchTokens, accumulate, maxLength, lr, warmup, labelSmoothing, average, seed, tokenize } = settings;
-  const { clipNorm = null, patience = null } = settings;
-  return {
-    ...(kind !== "transformer" && { model: kind }),
-    ...{ ...kindOf({ kind }).sizesOf(settings.model), vocab },
-    ...{ epochs, batchTokens, accumulate, maxLength, lr, warmup, clipNorm, labelSmoothing, average, seed },
-    ...{ tokenize, patience },
-  };
+  if (!files) {
+    throw new OptionError(
+      (name) => `there is no text: give ${name("source")} and ${name("target")}, or ${name("pairs")}`,
+    );
+  }
+  if (data.fineTune && `${resolve(data.fineTune)}${sep}`.startsWith(`${resolve(data.out)}${sep}`)) {
+    throw badOption("out", "choose a directory that does not hold the model to fine-tune");
+  }
+  const given = Object.fromEntries(Object.entries(data).filter(([, value]) => value !== undefined)) as TrainOptions;
+  return { ...DEFAULTS, ...given, files, validFiles: filesOf(data, "validSource", "validTarget", "validPairs") };
 }

@@ -1,119 +1,94 @@
-// One step of training as section 5 of the paper has it. The benchmark times this same function.
+// One update of a model, from the losses of some batches.
 import { type Captured, captureOr } from "../capture/capture.js";
 import type { DataParallel } from "../distributed/data-parallel.js";
-import { TransformerModel } from "../models/index.js";
-import { Adam, clipGradNorm, type Optimizer, type Schedule } from "../optim/index.js";
-import type { Model } from "../pretrained/directory.js";
+import type { Device } from "../native/devices.js";
+import type { Module } from "../nn/index.js";
+import { clipGradNorm, type Optimizer } from "../optim/index.js";
 import { tensor } from "../tensor/create.js";
-import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { type Batch, partsOf, type Room, roomFor, roundUp } from "./rounding.js";
 
-interface StepOptions {
-  labelSmoothing: number;
+/** The losses of a step's batches, each of which is computed only when its turn comes. */
+export interface StepLoss<Input = unknown> {
+  /** What `mean` takes for each batch, and how many tokens or examples its loss is the mean of. */
+  batches: { input: Input; count: number }[];
+  mean(input: Input): Tensor;
+  /** To replay the step on this device. Then `mean` is one function for all steps, and inputs differ only in tensors. */
+  replayOn?: Device;
+}
+
+/** What a step does beside the losses. */
+export interface StepOptions {
   clipNorm?: number;
-  /** The limit that the batches were planned under. */
-  batchTokens?: number;
   /** With this, the other ranks' batches are part of the step too. */
   parallel?: DataParallel;
 }
 
-/** A batch's mean loss, which is made only when its turn comes, and its weight if it is not alone. */
-interface Part {
-  mean: () => Tensor;
+/** All that a step needs of an optimiser. */
+export type Stepper = Pick<Optimizer, "step" | "zeroGrad">;
+
+/** A batch, and its weight if it is not alone. */
+interface Weighted {
+  input: unknown;
   weight: number | Tensor | undefined;
 }
 
-/** Adam with the paper's constants. */
-export function paperAdam(model: Model, lr: number | Schedule): Adam {
-  return new Adam(model.parameters(), { lr, betas: [0.9, 0.98], eps: 1e-9 });
-}
-
-/** How many target tokens there are in some batches. */
-export function tokensIn(batches: readonly Batch[]): number {
-  return batches.reduce((sum, { targetOffsets }) => sum + targetOffsets[targetOffsets.length - 1], 0);
-}
-
 /** The weighted sum of the losses, whose gradient is left in the parameters. */
-function accumulate(parts: Part[]): Tensor {
-  const values = parts.map(({ mean, weight }) => {
-    const loss = weight === undefined ? mean() : mean().mul(weight);
+function accumulate(mean: StepLoss["mean"], batches: Weighted[]): Tensor {
+  const values = batches.map(({ input, weight }) => {
+    const loss = weight === undefined ? mean(input) : mean(input).mul(weight);
     loss.backward();
     return loss.detach();
   });
   return values.reduce((sum, loss) => sum.add(loss));
 }
 
-/** One update from some losses. It leaves no gradients behind. */
-function update(model: Model, optimizer: Optimizer, parts: Part[], { clipNorm, parallel }: StepOptions): Tensor {
+/** It leaves no gradients behind. `_training` is there so that a change of mode is recorded anew. */
+function update(
+  model: Module,
+  optimizer: Stepper,
+  mean: StepLoss["mean"],
+  batches: Weighted[],
+  { clipNorm, parallel }: StepOptions,
+  _training?: boolean,
+): Tensor {
   optimizer.zeroGrad();
   const loss =
-    parallel?.backward(parts, ({ mean, weight = 1 }) => ({ loss: mean(), tokens: weight })) ?? accumulate(parts);
+    parallel?.backward(batches, ({ input, weight = 1 }) => ({ loss: mean(input), tokens: weight })) ??
+    accumulate(mean, batches);
   if (clipNorm) clipGradNorm(model.parameters(), clipNorm);
   optimizer.step();
   optimizer.zeroGrad();
   return loss;
 }
 
-/** `_training` is there so that a change of mode is recorded anew. */
-function roundedUpdate(
-  model: TransformerModel,
-  optimizer: Optimizer,
-  batches: { all: Tensor; weight: Tensor | undefined }[],
-  room: Room,
-  options: StepOptions,
-  _training: boolean,
-): Tensor {
-  const parts = batches.map(({ all, weight }) => ({
-    mean: () => model.loss(partsOf(all, room), { labelSmoothing: options.labelSmoothing }),
-    weight,
-  }));
-  return update(model, optimizer, parts, options);
-}
-
-const replays = new WeakMap<Optimizer, Captured<Parameters<typeof roundedUpdate>, Tensor>>();
+const replays = new WeakMap<Stepper, Captured<Parameters<typeof update>, Tensor>>();
 
 /** Frees the recordings of an optimiser's steps now, where they would otherwise last as long as it does. */
-export function disposeRecordings(optimizer: Optimizer): void {
+export function disposeRecordings(optimizer: Stepper): void {
   replays.get(optimizer)?.dispose();
 }
 
-/**
- * Updates the model once, as if `batches` were one large batch, and returns the mean loss that it had on them.
- * A GPU would wait for JavaScript between kernels, so there the batches are rounded up and the step is replayed.
- */
-export function accumulatedStep(
-  model: Model,
-  optimizer: Optimizer,
-  batches: readonly Batch[],
-  { labelSmoothing, clipNorm, batchTokens, parallel }: StepOptions,
-): Tensor {
-  const options = { labelSmoothing, clipNorm, parallel };
-  const room = roomFor(batches, batchTokens);
-  // Ranks learn their total only as they sum their gradients, so there a weight is a count of tokens and not a share.
-  const total = parallel ? 1 : tokensIn(batches);
-  const weights = parallel || batches.length > 1 ? batches.map((batch) => tokensIn([batch]) / total) : undefined;
-  return scope(() => {
-    if (!(model instanceof TransformerModel) || model.embedding.weight.device === "cpu") {
-      const parts = batches.map((batch, i) => ({
-        // The stated length decides how attention's dropout is laid out, which is then the same on every device.
-        mean: () => model.loss({ ...batch, maxLength: room.maxLength }, { labelSmoothing }),
-        weight: weights?.[i],
-      }));
-      return update(model, optimizer, parts, options);
-    }
-    const { device } = model.embedding.weight;
-    const uploaded = batches.map((batch, i) => ({
-      all: tensor(roundUp(batch, room), { device }),
-      weight: weights && tensor(weights[i], { device }),
-    }));
-    const replay = replays.get(optimizer) ?? captureOr(roundedUpdate);
-    replays.set(optimizer, replay);
-    return replay(model, optimizer, uploaded, room, options, model.training).clone();
-  });
+/** How many tokens or examples a step learns from. */
+export function countOf({ batches }: StepLoss): number {
+  return batches.reduce((sum, { count }) => sum + count, 0);
 }
 
-/** Updates the model from one batch, and returns the mean loss that it had on it. */
-export function trainStep(model: Model, optimizer: Optimizer, batch: Batch, labelSmoothing = 0.1): Tensor {
-  return accumulatedStep(model, optimizer, [batch], { labelSmoothing });
+/** Updates the model once, as if the batches were one large one, and returns the mean loss that it had on them. */
+export function takeStep(
+  model: Module,
+  optimizer: Stepper,
+  loss: StepLoss,
+  { clipNorm, parallel }: StepOptions,
+): Tensor {
+  const { batches, mean, replayOn: device } = loss;
+  // Ranks learn their total only as they sum their gradients, so there a weight is a count and not a share.
+  const total = parallel ? 1 : countOf(loss);
+  const weighted = batches.map(({ input, count }) => {
+    if (!parallel && batches.length === 1) return { input, weight: undefined };
+    return { input, weight: device ? tensor(count / total, { device }) : count / total };
+  });
+  if (!device) return update(model, optimizer, mean, weighted, { clipNorm, parallel });
+  const replay = replays.get(optimizer) ?? captureOr(update);
+  replays.set(optimizer, replay);
+  return replay(model, optimizer, mean, weighted, { clipNorm, parallel }, model.training).clone();
 }

@@ -1,108 +1,101 @@
-// Setting a run up: its text, its vocabulary, and the weights that it starts from.
+// Setting a run up: its objective, its directory, and the checkpoint that it goes on from.
 import { onRankZero, share, together } from "../distributed/agreement.js";
 import { localDevice, world } from "../distributed/world.js";
-import {
-  createModel,
-  digestModel,
-  type LoadedModel,
-  loadModel,
-  type ModelOptions,
-  readModelOptions,
-} from "../pretrained/directory.js";
-import { manualSeed } from "../tensor/random.js";
-import type { Tokenizer } from "../text/index.js";
-import { type Checkpoint, listCheckpoints, loadCheckpoint } from "./checkpoint.js";
-import { encodeText, learnTokenizer, readText } from "./data.js";
-import type { EpochEvent, TrainResult } from "./events.js";
-import { Keeper } from "./keeper.js";
-import { decidingOptions, fineTuning, resolveOptions, type Settings, type TrainOptions } from "./options.js";
+import { checkDevice } from "../native/devices.js";
+import { readModelOptions } from "../pretrained/directory.js";
+import { newestCheckpoint } from "./checkpoint.js";
+import type { EpochEvent, Scores, TrainResult } from "./events.js";
+import { RunGenerator } from "./generator.js";
+import type { Setup } from "./objective.js";
+import { checkTrainOptions, type Settings, type TrainOptions } from "./options.js";
 import { RunDirectory } from "./run-directory.js";
+import { RunWriter } from "./run-writer.js";
 import { Trainer } from "./trainer.js";
+import { TranslationSetup } from "./translation.js";
 import { bestEpoch, outOfPatience } from "./validation.js";
+import { disposeAll } from "./weights.js";
 
-async function newestCheckpoint(directory: RunDirectory): Promise<Checkpoint | undefined> {
-  const [path] = directory.earlier ? await listCheckpoints(directory.checkpoints) : [];
+/** The options, with this rank's own device. */
+function settle(options: TrainOptions): Settings {
+  const settings = checkTrainOptions(options);
+  return { ...settings, device: checkDevice(localDevice(settings.device)) };
+}
+
+async function setupFor(settings: Settings): Promise<Setup> {
+  const { fineTune } = settings;
+  const base = fineTune ? share(await onRankZero(() => readModelOptions(fineTune))) : undefined;
+  return together(() => new TranslationSetup(settings, base));
+}
+
+/** The epochs of the run that is being resumed, if it has ended and its model still opens. */
+async function finishedEpochs(setup: Setup, directory: RunDirectory): Promise<EpochEvent[] | undefined> {
+  if (!directory.earlier?.finished) return undefined;
   try {
-    return path === undefined ? undefined : await loadCheckpoint(path);
-  } catch (cause) {
-    throw new Error(`${(cause as Error).message}. Without ${path}, the run would resume from further back`, { cause });
+    disposeAll((await setup.open(directory.path)).model.namedParameters());
+    return directory.earlier.finished;
+  } catch (error) {
+    directory.notes.push(`The run had finished, but its model must be made again: ${(error as Error).message}`);
+    return undefined;
   }
 }
 
-/** The settings of the run, with this rank's own device. A model to fine-tune has a say in them. */
-async function settle(given: TrainOptions): Promise<Settings> {
-  const options = await together(() => (given?.device ? { ...given, device: localDevice(given.device) } : given));
-  const settings = await together(() => resolveOptions(options));
-  const { fineTune } = settings;
-  if (!fineTune) return settings;
-  const model = share(await onRankZero(() => readModelOptions(fineTune)));
-  return together(() => fineTuning(options, model));
-}
+/** Rank 0's trainer, or the epochs of a run that has already finished. The text is let go when this returns. */
+async function prepare(settings: Settings, setup: Setup, directory: RunDirectory): Promise<Trainer | EpochEvent[]> {
+  await directory.open();
+  const inputs = await setup.read(directory.earlier?.formatVersion === 1);
+  directory.checkInputs(inputs.digests);
+  const finished = await finishedEpochs(setup, directory);
+  if (finished) return finished;
 
-/** A model with random weights, or with those of `from`, which are freed. */
-function startModel(settings: Settings, tokenizer: Tokenizer, from?: LoadedModel): LoadedModel {
-  manualSeed(settings.seed);
-  const options = { ...settings.model, vocab: tokenizer.size };
-  const model = createModel(options);
-  if (from) model.loadStateDict(from.model.stateDict());
-  for (const x of from?.model.parameters() ?? []) x.dispose();
-  return { model, tokenizer, options };
-}
-
-/** A trainer, or the epochs of a run that has already finished. The text is let go when this returns. */
-async function prepare(settings: Settings): Promise<Trainer | EpochEvent[]> {
-  const { files, validFiles, fineTune, maxLength } = settings;
-  const directory = await RunDirectory.open(settings.out, decidingOptions(settings), settings, world().size);
-  const text = await readText(files, settings);
-  const validText = validFiles && (await readText(validFiles, settings));
-  directory.checkInputs({
-    source: text.source.digest(),
-    target: text.target.digest(),
-    validSource: validText?.source.digest() ?? null,
-    validTarget: validText?.target.digest() ?? null,
-    fineTune: fineTune ? await digestModel(fineTune) : null,
-  });
-  if (directory.finished) return directory.finished;
-
-  const checkpoint = await newestCheckpoint(directory);
-  const from = checkpoint ?? (fineTune ? await loadModel(fineTune) : undefined);
-  const tokenizer = from?.tokenizer ?? learnTokenizer(text, settings.vocab);
-  const corpus = encodeText(tokenizer, text, maxLength);
-  const valid = validText && encodeText(tokenizer, validText, maxLength);
-  const learner = startModel(settings, tokenizer, from);
-  const trainer = new Trainer(
-    settings,
-    corpus,
-    learner.model,
-    new Keeper(settings, directory, { corpus, valid }, learner),
-  );
+  const open = (path: string): ReturnType<Setup["open"]> => setup.open(path);
+  const checkpoint = directory.earlier && (await newestCheckpoint(directory.checkpoints, open, directory.notes));
+  const generator = new RunGenerator(settings.seed);
+  const objective = await inputs.prepare(directory.choices, generator, checkpoint?.saved);
+  const writer = new RunWriter(settings, directory, objective, setup.pretrained);
+  const trainer = new Trainer(settings, objective, generator, writer);
   if (checkpoint) trainer.restore(checkpoint);
   return trainer;
 }
 
-/** The same on every rank. Rank 0 alone opens files, and hands the others the text as ids. */
-async function prepareRanks(settings: Settings): Promise<Trainer | EpochEvent[]> {
-  const own = await onRankZero(() => prepare(settings));
-  const start = share(own instanceof Trainer ? { corpus: own.corpus, options: own.keeper?.learner.options } : own);
-  if (Array.isArray(start)) return start;
-  return together(() => own ?? new Trainer(settings, start.corpus, createModel(start.options as ModelOptions)));
+/** Rank 0 alone opens the run's files, and hands the others the text as ids. */
+async function run(
+  settings: Settings,
+  setup: Setup,
+  directory: RunDirectory,
+): Promise<{ epochs: EpochEvent[]; planned: number; before?: Scores }> {
+  const own = await onRankZero(() => prepare(settings, setup, directory));
+  const { choices, finished, shared } = share({
+    choices: directory.choices,
+    finished: own instanceof Trainer ? undefined : own,
+    shared: own instanceof Trainer ? own.writer?.objective.shared : undefined,
+  });
+  if (finished) return { epochs: finished, planned: Number(choices.epochs), before: share(directory.before) };
+  const trainer = await together(async () => {
+    const generator = new RunGenerator(settings.seed);
+    return own instanceof Trainer
+      ? own
+      : new Trainer(settings, await setup.follow(shared, choices, generator), generator);
+  });
+  return { epochs: await trainer.run(), planned: trainer.objective.recipe.epochs, before: share(directory.before) };
 }
 
 /**
- * Trains a translator on parallel text and saves it in `options.out`, as `heed train` does.
+ * Trains a model and saves it in `options.out`, as `heed train` does.
  * If `options.signal` aborts, it saves a checkpoint and rejects with the signal's reason.
  * Under mpirun every rank calls it, and all return the same epochs or throw; only rank 0 has events.
  */
 export async function train(options: TrainOptions): Promise<TrainResult> {
   const started = performance.now();
-  const settings = await settle(options);
-  const prepared = await prepareRanks(settings);
-  const epochs = prepared instanceof Trainer ? await prepared.run() : prepared;
+  const settings = await together(() => settle(options));
+  const setup = await setupFor(settings);
+  const directory = new RunDirectory(settings, setup.facts, world().size);
+  const { epochs, planned, before } = await run(settings, setup, directory).finally(() => directory.close());
   return {
     epochs,
     steps: epochs[epochs.length - 1].step,
     bestEpoch: bestEpoch(epochs),
-    stoppedEarly: outOfPatience(epochs, settings),
+    stoppedEarly: outOfPatience(epochs, planned, settings.patience),
+    ...(before && { before }),
     seconds: (performance.now() - started) / 1000,
   };
 }

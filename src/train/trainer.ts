@@ -2,78 +2,92 @@
 import { setImmediate } from "node:timers/promises";
 import { autocast } from "../autograd/mode.js";
 import { Profiler } from "../capture/profile.js";
-import { gather, share, together } from "../distributed/agreement.js";
+import { allGather, share, together } from "../distributed/agreement.js";
 import { broadcast } from "../distributed/collectives.js";
 import { DataParallel } from "../distributed/data-parallel.js";
 import { world } from "../distributed/world.js";
 import { synchronize } from "../native/launch.js";
-import { inverseSqrt, type Optimizer, type Schedule } from "../optim/index.js";
-import type { Model } from "../pretrained/directory.js";
-import { getRngState, setRngState } from "../tensor/random.js";
+import type { Schedule } from "../optim/index.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { type Corpus, packBatch, planBatches } from "../text/index.js";
 import type { Checkpoint, Progress } from "./checkpoint.js";
 import type { EpochEvent } from "./events.js";
-import type { Keeper } from "./keeper.js";
+import type { RunGenerator } from "./generator.js";
 import { checkLoss, PendingLosses } from "./losses.js";
+import type { Objective } from "./objective.js";
+import { RunOptimizer, scheduleOf } from "./optimizer.js";
 import type { Settings } from "./options.js";
-import { accumulatedStep, disposeRecordings, paperAdam, tokensIn } from "./step.js";
+import type { RunWriter } from "./run-writer.js";
+import { countOf, disposeRecordings, takeStep } from "./step.js";
 import { outOfPatience } from "./validation.js";
+import { disposeAll } from "./weights.js";
+
+/** The paper's ten minutes, where a checkpoint takes a gigabyte or more. */
+const SECONDS_BETWEEN_CHECKPOINTS = { tiny: 60, base: 600, big: 600 };
 
 const NEW_EPOCH = { batches: 0, tokens: 0, lossSum: 0, seconds: 0 };
 
 /** Takes a model from its first step, or from a checkpoint, to the end of its run. */
 export class Trainer {
-  readonly #schedule: Schedule;
-  readonly #optimizer: Optimizer;
+  readonly #optimizer: RunOptimizer;
   readonly #losses = new PendingLosses();
   readonly #profiler = new Profiler();
   /** The batches in a step, on all ranks together. */
   readonly #round: number;
+  /** It depends on the length of the run, which is known once that starts. */
+  #schedule: Schedule = () => 0;
   #parallel: DataParallel | undefined;
   #history: EpochEvent[] = [];
   #current: Progress["current"] = { ...NEW_EPOCH };
   #saved = { step: 0, at: 0 };
 
-  /** Only rank 0 has a `keeper`. The other ranks take their state from it as the run starts. */
+  /** Only rank 0 has a `writer`. The other ranks take their state from it as the run starts. */
   constructor(
     readonly settings: Settings,
-    readonly corpus: Corpus,
-    readonly model: Model,
-    readonly keeper?: Keeper,
+    readonly objective: Objective,
+    readonly generator: RunGenerator,
+    readonly writer?: RunWriter,
   ) {
-    this.#schedule = inverseSqrt({ peak: settings.lr, warmup: settings.warmup });
-    this.#optimizer = paperAdam(model.to(settings.device).train(), this.#schedule);
+    const model = objective.model.to(settings.device).train();
+    this.#optimizer = new RunOptimizer(model, objective.recipe, (step) => this.#schedule(step));
     this.#round = settings.accumulate * world().size;
   }
 
   /** Takes up, and takes over, all of a checkpoint but its weights. */
-  restore(checkpoint: Checkpoint): void {
-    const { progress, tensors } = checkpoint;
-    this.#optimizer.loadStateDict(tensors.optimizer);
-    for (const x of tensors.optimizer.values()) x.dispose();
-    this.keeper?.restore(checkpoint);
+  restore(checkpoint: Checkpoint & { path: string }): void {
+    const { progress, tensors, path } = checkpoint;
+    try {
+      this.#optimizer.loadStateDict(tensors.optimizer);
+    } catch (cause) {
+      throw new Error(`cannot load ${path}: it is not of this run's optimiser: ${(cause as Error).message}`, { cause });
+    }
+    disposeAll(tensors.optimizer);
+    this.writer?.restore(checkpoint);
     this.#resume(progress);
   }
 
   /** Trains to the end, saves the model, and returns what each epoch reported. */
   async run(): Promise<EpochEvent[]> {
-    const { settings, keeper } = this;
+    const { settings, writer } = this;
+    const { recipe } = this.objective;
     if (world().connected) this.#followRankZero();
+    const steps = this.#lastStep();
+    const warmup = typeof recipe.warmup === "number" ? recipe.warmup : recipe.warmup(steps);
+    this.#schedule = scheduleOf(recipe, warmup, steps);
     await together(() => settings.signal?.throwIfAborted());
-    await together(() => keeper?.begin(this.#optimizer.steps, this.#lastStep()));
+    await together(() => writer?.begin(this.#optimizer.steps, steps, warmup));
     this.#saved = { step: this.#optimizer.steps, at: performance.now() };
     try {
-      while (this.#history.length < settings.epochs && !outOfPatience(this.#history, settings)) {
+      while (this.#epoch <= recipe.epochs && !outOfPatience(this.#history, recipe.epochs, settings.patience)) {
         await this.#trainEpoch();
         await this.#endEpoch();
       }
     } finally {
       disposeRecordings(this.#optimizer);
-      if (keeper && settings.profile) settings.onEvent?.({ type: "profile", profile: this.#profiler.report() });
+      disposeAll(this.#optimizer.stateDict());
+      if (writer && settings.profile) settings.onEvent?.({ type: "profile", profile: this.#profiler.report() });
     }
-    await together(() => keeper?.finish(this.#history, this.#optimizer.steps));
+    await together(() => writer?.finish(this.#history, this.#optimizer.steps));
     return this.#history;
   }
 
@@ -82,16 +96,20 @@ export class Trainer {
   }
 
   get #progress(): Omit<Progress, "averaged"> {
-    return { step: this.#optimizer.steps, history: this.#history, current: this.#current, rng: getRngState() };
+    return {
+      step: this.#optimizer.steps,
+      history: this.#history,
+      current: this.#current,
+      rng: { ...this.generator.state },
+    };
   }
 
   #resume({ history, current, rng }: Omit<Progress, "averaged">): void {
-    [this.#history, this.#current] = [history, current];
-    setRngState(rng);
+    [this.#history, this.#current, this.generator.state] = [history, current, rng];
   }
 
   #followRankZero(): void {
-    this.#parallel = new DataParallel(this.model);
+    this.#parallel = new DataParallel(this.objective.model);
     scope(() => {
       const state = this.#optimizer.stateDict();
       for (const x of state.values()) broadcast(x);
@@ -101,26 +119,26 @@ export class Trainer {
     this.#resume(share(this.#progress));
   }
 
-  #plan(epoch: number): Int32Array[] {
-    return planBatches(this.corpus, { batchTokens: this.settings.batchTokens, seed: this.settings.seed, epoch });
-  }
-
   /** Counted on from here, since the steps so far may have been taken by another number of ranks. */
   #lastStep(): number {
     let step = this.#optimizer.steps;
-    for (let epoch = this.#epoch, done = this.#current.batches; epoch <= this.settings.epochs; epoch++, done = 0) {
-      step += Math.ceil((this.#plan(epoch).length - done) / this.#round);
+    for (
+      let epoch = this.#epoch, done = this.#current.batches;
+      epoch <= this.objective.recipe.epochs;
+      epoch++, done = 0
+    ) {
+      step += Math.ceil((this.objective.plan(epoch).length - done) / this.#round);
     }
     return step;
   }
 
   async #trainEpoch(): Promise<void> {
-    const { checkpointEvery, signal } = this.settings;
+    const { preset, checkpointEvery = SECONDS_BETWEEN_CHECKPOINTS[preset], signal } = this.settings;
     const { rank, size } = world();
-    const [plan, current] = [this.#plan(this.#epoch), this.#current];
+    const [plan, current] = [this.objective.plan(this.#epoch), this.#current];
     const begun = performance.now() - 1000 * current.seconds;
     while (current.batches < plan.length) {
-      const [due] = gather(signal?.aborted || performance.now() - this.#saved.at >= 1000 * checkpointEvery);
+      const [due] = allGather(signal?.aborted || performance.now() - this.#saved.at >= 1000 * checkpointEvery);
       if (due.some(Boolean)) await this.#checkpoint();
       const round = plan.slice(current.batches, current.batches + this.#round);
       await this.#step(round.filter((_, i) => i % size === rank));
@@ -133,22 +151,25 @@ export class Trainer {
 
   /** `plan` is this rank's share of a round. In an epoch's last round it may be empty. */
   async #step(plan: Int32Array[]): Promise<void> {
-    const { settings } = this;
-    const batches = plan.map((indices) => packBatch(this.corpus, indices));
-    const options = { ...settings, parallel: this.#parallel };
-    const take = (): Tensor =>
-      autocast(settings.dtype, () => accumulatedStep(this.model, this.#optimizer, batches, options));
-    const done = settings.profile ? this.#profiler.run(take) : take();
+    const { objective, generator } = this;
+    const { dtype, clipNorm } = objective.recipe;
+    let count = 0;
+    const update = (): Tensor => {
+      const loss = objective.loss(plan);
+      count = countOf(loss);
+      return takeStep(objective.model, this.#optimizer, loss, { clipNorm, parallel: this.#parallel });
+    };
+    const take = (): Tensor => generator.use(() => autocast(dtype, () => scope(update)));
+    const done = this.settings.profile ? this.#profiler.run(take) : take();
 
-    const rng = getRngState();
-    const [counts, calls, due] = gather(tokensIn(batches), rng.calls, this.#losses.due);
+    const [counts, calls, due] = allGather(count, generator.state.calls, this.#losses.due);
     // A rank with fewer batches has drawn less. One state must stand for them all in a checkpoint.
-    setRngState({ ...rng, calls: Math.max(...calls) });
+    generator.state.calls = Math.max(...calls);
     const [step, epoch, tokens] = [this.#optimizer.steps, this.#epoch, counts.reduce((sum, n) => sum + n)];
     this.#losses.add(done, (loss) => {
       this.#current.lossSum += checkLoss(loss, `at step ${step}, in epoch ${epoch}`) * tokens;
       this.#current.tokens += tokens;
-      this.keeper?.report({ type: "step", step, epoch, loss, lr: this.#schedule(step), tokens });
+      this.writer?.report({ type: "step", step, epoch, loss, lr: this.#schedule(step), tokens });
     });
     if (due.some(Boolean)) await this.#readLosses();
   }
@@ -160,7 +181,7 @@ export class Trainer {
   async #endEpoch(): Promise<void> {
     const [epoch, step, { lossSum, tokens, seconds }] = [this.#epoch, this.#optimizer.steps, this.#current];
     const event: EpochEvent = { type: "epoch", epoch, step, loss: lossSum / tokens, tokens, seconds };
-    await together(() => this.keeper?.endEpoch(event, this.#history));
+    await together(() => this.writer?.endEpoch(event, this.#history));
     this.#history.push(share(event));
     this.#current = { ...NEW_EPOCH };
   }
@@ -170,7 +191,7 @@ export class Trainer {
     const step = this.#optimizer.steps;
     if (step !== this.#saved.step) {
       await this.#readLosses();
-      await together(() => this.keeper?.checkpoint(this.#progress, this.#optimizer.stateDict()));
+      await together(() => this.writer?.checkpoint(this.#progress, this.#optimizer.stateDict()));
       this.#saved = { step, at: performance.now() };
     }
     await together(() => this.settings.signal?.throwIfAborted());

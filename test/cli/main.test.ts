@@ -21,9 +21,8 @@ function assertFails({ status, stdout, stderr }, pattern) {
 }
 
 test("train passes on its flags, reports on standard error alone, and does not overwrite unasked", () => {
-  const flags = "--d-model 8 --heads 2 --d-ff 12 --layers 1 --norm post --dropout 0.2 --vocab 290 --epochs 2".split(
-    " ",
-  );
+  const flags =
+    "--d-model 8 --heads 2 --d-ff 12 --layers 1 --norm post --dropout 0.2 --vocab 290 --epochs 2 --warmup 9".split(" ");
   const { status, stdout, stderr } = heed([...TRAIN, ...flags, "--valid-source", source, "--valid-target", target]);
   assert.equal([status, stdout], [0, ""]);
   assert.match(

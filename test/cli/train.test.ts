@@ -38,7 +38,7 @@ async function interrupt(out, lines, signal) {
   return { ended: status ?? killedBy, stderr };
 }
 
-test("Ctrl-C, SIGKILL, a full disk and SIGTERM in turn end in the model of an unbroken run", async () => {
+test("Ctrl-C, SIGKILL, a full disk, SIGTERM, a hang-up and a closed pipe in turn end in the model of an unbroken run", async () => {
   const [out, unbroken] = [join(newPlace(), "myRun"), newPlace()];
   const checkpoints = () => readdirSync(join(out, "checkpoints")).filter((name) => /^step-\d+$/.test(name));
   const { ended, stderr } = await interrupt(out, 4, "SIGINT");
@@ -66,11 +66,16 @@ test("Ctrl-C, SIGKILL, a full disk and SIGTERM in turn end in the model of an un
   assert.equal([full.status, readdirSync(join(out, "checkpoints"))], [1, before]);
 
   assert.is((await interrupt(out, metricsOf(out).length + 4, "SIGTERM")).ended, 143);
+  assert.is((await interrupt(out, metricsOf(out).length + 4, "SIGHUP")).ended, 129);
+  assert.is(checkpoints().at(-1), `step-${String(metricsOf(out).at(-1).step).padStart(6, "0")}`);
   assert.match(
     heed(out, "--lr", "0.5").stderr,
     /^heed: --lr: the run that is being resumed has 0.003, not 0.5; see .*\/myRun\/run.json\n$/,
   );
-  for (const place of [out, unbroken]) assert.match(heed(place).stderr, "Saved the model");
+  const unread = spawn(process.execPath, command(out, "--profile"));
+  for (const stream of [unread.stdout, unread.stderr]) stream.destroy();
+  assert.equal(await once(unread, "close"), [0, null]);
+  assert.match(heed(unbroken).stderr, "Saved the model");
   assert.ok(weightsOf(out).equals(weightsOf(unbroken)));
   assert.equal(metricsOf(out), metricsOf(unbroken));
 });

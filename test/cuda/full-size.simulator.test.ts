@@ -5,7 +5,8 @@ import { LIMITS } from "../../bench/targets.js";
 import { autocast, memory, resetPeakMemory, scope } from "../../src/index.js";
 import { PRESETS, TransformerModel } from "../../src/models/index.js";
 import { empty, gemm, transposed } from "../../src/tensor/kernels.js";
-import { accumulatedStep, disposeRecordings, paperAdam } from "../../src/train/step.js";
+import { disposeRecordings } from "../../src/train/step.js";
+import { accumulatedStep, paperAdam } from "../../src/train/translation-step.js";
 import { launchesOf } from "./launches.js";
 
 process.env.HEED_SIMULATE = "idle_h100";

@@ -8,7 +8,7 @@ import { TransformerModel } from "../../src/models/index.js";
 import { Embedding, LearnedPositions, Linear, Sequential } from "../../src/nn/index.js";
 import { Adam, noam, SGD } from "../../src/optim/index.js";
 import { train } from "../../src/tasks/translate.js";
-import { accumulatedStep } from "../../src/train/step.js";
+import { accumulatedStep } from "../../src/train/translation-step.js";
 import { assertClose, assertThrows, flat } from "../helpers.js";
 import { paddingCases } from "../ops/padding-cases.js";
 import { source, target } from "../train/helpers.js";

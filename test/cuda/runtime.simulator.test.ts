@@ -7,7 +7,7 @@ import { autocast, linear, memory, ones, randn, scope, synchronize } from "../..
 import { Adam } from "../../src/optim/index.js";
 import { trainStep } from "../../src/tasks/translate.js";
 import { empty } from "../../src/tensor/kernels.js";
-import { accumulatedStep } from "../../src/train/step.js";
+import { accumulatedStep } from "../../src/train/translation-step.js";
 import { assertClose, assertThrows, runScript } from "../helpers.js";
 import { writeScratch } from "../text/helpers.js";
 import { BATCH, smallModel } from "./helpers.js";

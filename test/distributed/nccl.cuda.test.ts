@@ -5,7 +5,7 @@ import { allReduce, broadcast, DataParallel } from "../../src/distributed/index.
 import { world } from "../../src/distributed/world.js";
 import { tensor } from "../../src/index.js";
 import { Adam } from "../../src/optim/index.js";
-import { accumulatedStep } from "../../src/train/step.js";
+import { accumulatedStep } from "../../src/train/translation-step.js";
 import { BATCH, smallModel } from "../cuda/helpers.js";
 import { assertClose } from "../helpers.js";
 import { scratch } from "../text/helpers.js";

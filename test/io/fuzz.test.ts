@@ -5,6 +5,7 @@ import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { loadSafetensors } from "../../src/io/index.js";
 import { plotTraining } from "../../src/plot/index.js";
+import { loadModel } from "../../src/pretrained/directory.js";
 import { Translator, train } from "../../src/tasks/translate.js";
 import { Tokenizer } from "../../src/text/index.js";
 import { loadCheckpoint } from "../../src/train/checkpoint.js";
@@ -45,7 +46,7 @@ async function loadTensors(path) {
   for (const x of (await loadSafetensors(path)).values()) x.dispose();
 }
 
-const open = () => loadCheckpoint(checkpoint);
+const open = () => loadCheckpoint(checkpoint, loadModel);
 const plot = () => plotTraining(run);
 const inModel = (name) => join(checkpoint, name);
 

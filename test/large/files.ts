@@ -4,6 +4,7 @@ import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "uvu";
 import { loadSafetensors } from "../../src/io/index.js";
+import { loadModel } from "../../src/pretrained/directory.js";
 import { Translator } from "../../src/tasks/translate.js";
 import { bleu, chrf, readLines, Tokenizer } from "../../src/text/index.js";
 import { loadCheckpoint } from "../../src/train/checkpoint.js";
@@ -75,7 +76,7 @@ test("so are a tokenizer and a checkpoint with millions of bad items", async () 
       JSON.parse(readFileSync(join(copy, name), "utf8"), (k, value) => (k === key ? "HERE" : value)),
     );
     writeFileSync(join(copy, name), json.replace('"HERE"', list));
-    await rejects(loadCheckpoint(copy), RegExp(`${name}: .*${key}\\.0`));
+    await rejects(loadCheckpoint(copy, loadModel), RegExp(`${name}: .*${key}\\.0`));
   }
 });
 

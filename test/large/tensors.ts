@@ -4,7 +4,6 @@ import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { attention, embedding, full, ones, randn, scope, zeros } from "../../src/index.js";
 import { loadSafetensors } from "../../src/io/index.js";
-import { encodeHeader } from "../../src/io/safetensors-header.js";
 import { assertClose, flat, ints } from "../helpers.js";
 import { writeScratch } from "../text/helpers.js";
 
@@ -44,11 +43,12 @@ test("attention and products take a batch of more than 65,535, backward too", ()
 });
 
 test("a safetensors file over 2 GiB loads, with a tensor across that mark and one after it", async () => {
-  const entries = [
-    { name: "long", type: "I32", shape: [2 ** 29 + 2] },
-    { name: "after", type: "I32", shape: [1] },
-  ];
-  const path = writeScratch("large.safetensors", encodeHeader(entries));
+  const header = JSON.stringify({
+    long: { dtype: "I32", shape: [2 ** 29 + 2], data_offsets: [0, 2 ** 31 + 8] },
+    after: { dtype: "I32", shape: [1], data_offsets: [2 ** 31 + 8, 2 ** 31 + 12] },
+  });
+  const path = writeScratch("large.safetensors", BigUint64Array.of(BigInt(header.length)));
+  appendFileSync(path, header);
   truncateSync(path, statSync(path).size + 2 ** 31);
   appendFileSync(path, Int32Array.of(1, 2, 3));
   const state = await loadSafetensors(path);

@@ -26,6 +26,15 @@ test("a config with a byte-order mark and a note of the user's own still opens",
   assert.equal((await Translator.load(copy)).translate(["seven"]), ["sieben"]);
 });
 
+test("another model's tokenizer of the same size is refused, and the model's own may be laid out anew", async () => {
+  const [loaded, own] = [await loadModel(FIXTURE), readFileSync(inCopy("tokenizer.json"), "utf8")];
+  await saveModel(copy, loaded.options, loaded);
+  writeFileSync(inCopy("tokenizer.json"), JSON.stringify(JSON.parse(own)));
+  await loadModel(copy);
+  writeFileSync(inCopy("tokenizer.json"), own.replaceAll("ö", "é"));
+  await assertRejects(loadModel(copy), /tokenizer.json is not the one that model.safetensors was trained with/);
+});
+
 const DAMAGE = {
   "no directory": [() => rmSync(copy, { recursive: true }), /not a model directory: it does not exist/],
   "no tokenizer": [() => rmSync(inCopy("tokenizer.json")), /it has no tokenizer.json/],

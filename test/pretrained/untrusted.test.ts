@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { loadSafetensors, saveSafetensors } from "../../src/io/index.js";
+import { loadModel } from "../../src/pretrained/directory.js";
 import { Translator } from "../../src/tasks/translate.js";
 import { loadCheckpoint } from "../../src/train/checkpoint.js";
 import { startMetrics } from "../../src/train/metrics.js";
@@ -50,10 +51,13 @@ for (const name of [...MODEL, "checkpoint.json", "checkpoint.safetensors"]) {
     mkdirSync(`${copy}-beside`, { recursive: true });
     renameSync(inCopy(name), join(`${copy}-beside`, name));
     symlinkSync(join("../model-beside", name), inCopy(name));
-    await assertRejects(loadCheckpoint(copy), `${inCopy(name)}: it is a link that leads out of its directory`);
+    await assertRejects(
+      loadCheckpoint(copy, loadModel),
+      `${inCopy(name)}: it is a link that leads out of its directory`,
+    );
     rmSync(inCopy(name));
     execFileSync("mkfifo", [inCopy(name)]);
-    await assertRejects(loadCheckpoint(copy), `${inCopy(name)}: it is not an ordinary file`);
+    await assertRejects(loadCheckpoint(copy, loadModel), `${inCopy(name)}: it is not an ordinary file`);
   });
 }
 
@@ -72,13 +76,13 @@ test("a checkpoint whose parts disagree is refused at once, and not as its run e
     [{ history: [...history, ...history] }, "the history skips an epoch"],
   ]) {
     editJson("checkpoint.json", changes);
-    await assertRejects(loadCheckpoint(copy), pattern);
+    await assertRejects(loadCheckpoint(copy, loadModel), pattern);
   }
   editJson("checkpoint.json", {});
   const state = await loadSafetensors(inCopy("checkpoint.safetensors"));
   state.delete("best.embedding.weight");
   await saveSafetensors(inCopy("checkpoint.safetensors"), state);
-  await assertRejects(loadCheckpoint(copy), "best.embedding.weight is absent, not float32 [290, 4]");
+  await assertRejects(loadCheckpoint(copy, loadModel), "best.embedding.weight is absent, not float32 [290, 4]");
 });
 
 test("resuming drops lines of metrics that are damaged, and leaves a newer format alone", async () => {

@@ -7,13 +7,12 @@ import * as assert from "uvu/assert";
 import { plotAttention, traceAttention } from "../../src/plot/index.js";
 import { createModel, loadModel, MODEL_NAMES, saveModel } from "../../src/pretrained/directory.js";
 import { Translator } from "../../src/tasks/translate.js";
-import { resolveOptions } from "../../src/train/options.js";
 import { assertClose, assertThrows } from "../helpers.js";
 import { fixtureOf } from "../models/rivals.js";
 import { assertRejects } from "../nn/helpers.js";
 import { scratch } from "../text/helpers.js";
 import { assertSameFile, ENGLISH, FIXTURE, GERMAN, source, target } from "./helpers.js";
-import { newPlace, run, weightsOf } from "./runs.js";
+import { newPlace, run, setupOf, weightsOf } from "./runs.js";
 
 const KINDS = MODEL_NAMES.filter((kind) => kind !== "transformer");
 const translators = Object.fromEntries(
@@ -51,9 +50,9 @@ for (const kind of KINDS) {
   });
 
   test(`${kind}: fine-tuning keeps its kind and what it has learned, with that kind's recipe`, async () => {
-    const { out, events } = await run({ ...NO_SIZES, fineTune: fixtureOf(kind), lr: 1e-4, warmup: undefined });
-    assert.equal(configOf(out), configOf(fixtureOf(kind)));
-    assert.is(events[0].warmup, resolveOptions({ source, target, out, model: kind }).warmup);
+    const { out, events } = await run({ ...NO_SIZES, fineTune: fixtureOf(kind), lr: undefined, warmup: 100 });
+    assert.equal(configOf(out).options, configOf(fixtureOf(kind)).options);
+    assert.is(events[1].lr, setupOf({ model: kind, optimizer: "adam" }).recipe({ optimizer: "adam" }).lr * (1 / 100));
     assert.equal((await Translator.load(out)).translate(ENGLISH), GERMAN);
   });
 
@@ -73,7 +72,7 @@ for (const kind of KINDS) {
 
 test("at the tiny preset every model is within 3% of the Transformer's size", () => {
   for (const model of MODEL_NAMES) {
-    const parameters = createModel(resolveOptions({ source, target, out: "out", model }).model).parameters();
+    const parameters = createModel(setupOf({ model }).model).parameters();
     assertClose(
       parameters.reduce((sum, x) => sum + x.size, 0),
       2_605_568,

@@ -1,9 +1,11 @@
 import {
   appendFileSync,
+  chmodSync,
   cpSync,
   existsSync,
   promises,
   readdirSync,
+  readFileSync,
   rmSync,
   statSync,
   truncateSync,
@@ -14,7 +16,9 @@ import { basename, dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { Translator } from "../../src/tasks/translate.js";
+import { getRngState, manualSeed, rand } from "../../src/index.js";
+import { loadModel, saveModel } from "../../src/pretrained/directory.js";
+import { Translator, train } from "../../src/tasks/translate.js";
 import { listCheckpoints, loadCheckpoint, saveCheckpoint } from "../../src/train/checkpoint.js";
 import { assertNear, assertRejects } from "../nn/helpers.js";
 import { writeScratch } from "../text/helpers.js";
@@ -54,6 +58,36 @@ function assertSameRun(out, expected = unbroken.out) {
   assert.equal(metricsOf(out), metricsOf(expected));
 }
 
+/** Runs `work` while `name` of node:fs/promises is what `wrap` makes of it. */
+async function withPatched(name, wrap, work) {
+  const real = promises[name];
+  promises[name] = wrap(real);
+  syncBuiltinESMExports();
+  return work().finally(() => {
+    promises[name] = real;
+    syncBuiltinESMExports();
+  });
+}
+
+/** Files appear and go by renaming and linking, so a copy taken before each is a state that a kill can leave. */
+async function statesDuring(options) {
+  const copies = [];
+  const copying = (real) => (from, to) => {
+    if (!dirname(to).endsWith(".tmp")) copies.push(copyOf(options.out));
+    return real(from, to);
+  };
+  await withPatched("rename", copying, () => withPatched("link", copying, () => run(options)));
+  return copies;
+}
+
+const saveAgain = (directory, checkpoint) =>
+  saveCheckpoint(directory, checkpoint, (folder) => saveModel(folder, checkpoint.saved.options, checkpoint.saved));
+
+function zeroTheEnd(path) {
+  const bytes = readFileSync(path);
+  writeFileSync(path, bytes.fill(0, bytes.length - 1024));
+}
+
 /** A run that is aborted at its checkpoint of `step`. */
 async function stopped(step, options = LONG) {
   const [out, stop] = [newPlace(), new AbortController()];
@@ -63,17 +97,8 @@ async function stopped(step, options = LONG) {
 }
 
 test("whatever a kill leaves on the disk resumes to the same model, best model and metrics", async () => {
-  // Files appear and go by renaming, so a copy taken before each rename is a state that a kill can leave.
-  const [out, copies, { rename }] = [newPlace(), [], promises];
-  promises.rename = (from, to) => {
-    if (!dirname(to).endsWith(".tmp")) copies.push(copyOf(out));
-    return rename(from, to);
-  };
-  syncBuiltinESMExports();
-  await run({ ...LONG, out, checkpointEvery: 0, keepCheckpoints: 1 }).finally(() => {
-    promises.rename = rename;
-    syncBuiltinESMExports();
-  });
+  const out = newPlace();
+  const copies = await statesDuring({ ...LONG, out, checkpointEvery: 0, keepCheckpoints: 1 });
   assertSameRun(out);
   const starts = new Set();
   for (const copy of copies) {
@@ -83,6 +108,56 @@ test("whatever a kill leaves on the disk resumes to the same model, best model a
     assert.not.match(filesOf(copy).join(), ".tmp");
   }
   assert.equal([...starts], [0, 1, 2, 3, 4, 5]);
+});
+
+test("whatever a kill leaves of an overwrite is one whole model, and resumes to the new one", async () => {
+  const [{ out }, next] = [await run({ vocab: 270 }), { dModel: 8, epochs: 1, checkpointEvery: 1e6 }];
+  chmodSync(join(out, "model.safetensors"), 0o600);
+  const copies = await statesDuring({ ...next, out, overwrite: true });
+  assert.is(statSync(join(out, "model.safetensors")).mode & 0o777, 0o600);
+  const widths = new Set();
+  for (const copy of copies) {
+    widths.add((await loadModel(copy)).model.dModel);
+    await run({ ...next, out: copy, resume: true });
+    assert.equal([weightsOf(copy), filesOf(copy)], [weightsOf(out), filesOf(out)]);
+  }
+  assert.equal([...widths], [16, 8]);
+});
+
+test("a second run in one directory is refused, and does not disturb the first", async () => {
+  const out = newPlace();
+  let second: Promise<void>;
+  const onEvent = () => {
+    second ??= assertRejects(run({ ...LONG, out, resume: true, overwrite: true }), /another run is using/);
+  };
+  await run({ ...LONG, out, onEvent });
+  await second;
+  assertSameRun(out);
+});
+
+test("a file system that can neither sync nor link holds a run all the same", async () => {
+  const [out, synced] = [newPlace(), []];
+  const refuse = () => Promise.reject(Object.assign(new Error("invalid argument"), { code: "EINVAL" }));
+  const unsyncable = (open) => async (path, flags) =>
+    Object.assign(await open(path, flags), { sync: () => synced.push(path) && refuse() });
+  await withPatched("open", unsyncable, () =>
+    withPatched(
+      "link",
+      () => refuse,
+      () => run({ ...LONG, out, checkpointEvery: 0 }),
+    ),
+  );
+  assertSameRun(out);
+  assert.is(synced.at(-1), out);
+});
+
+test("a run and its caller each keep their own random numbers, even between steps", async () => {
+  manualSeed(7);
+  let draws = 0;
+  const timer = setInterval(() => rand([++draws]).dispose());
+  const { out } = await run({ ...LONG, onEvent: () => rand([++draws]).dispose() }).finally(() => clearInterval(timer));
+  assert.equal(getRngState(), { seed: 7, calls: draws });
+  assertSameRun(out);
 });
 
 test("an abort saves a checkpoint that translates, and a cut-off line of metrics does no harm", async () => {
@@ -121,9 +196,11 @@ test("resuming nothing begins the run, and resuming a finished one writes nothin
   const before = stampsOf(out);
   const again = await run({ ...LONG, out, resume: true, overwrite: true });
   assert.equal([again.events, { ...again.result, seconds: 0 }, stampsOf(out)], [[], { ...result, seconds: 0 }, before]);
-  rmSync(join(out, "model.safetensors"));
-  await run({ ...LONG, out, resume: true });
-  assertSameRun(out);
+  for (const spoil of [rmSync, zeroTheEnd]) {
+    spoil(join(out, "model.safetensors"));
+    assert.match((await run({ ...LONG, out, resume: true })).events[0].notes[0], "its model must be made again");
+    assertSameRun(out);
+  }
 });
 
 test("another option or text is refused by name and changes nothing, but the text may be repacked", async () => {
@@ -135,7 +212,7 @@ test("another option or text is refused by name and changes nothing, but the tex
     [{ clipNorm: undefined }, /clipNorm: .* has 1, not none/],
     ...Object.entries({ dModel: 4, heads: 1, dFF: 4, layers: 2, norm: "post", dropout: 0, vocab: 300, epochs: 4 }),
     ...Object.entries({ batchTokens: 9, accumulate: 1, maxLength: 9, warmup: 9, labelSmoothing: 0, average: 1 }),
-    ...Object.entries({ seed: 2, tokenize: "char", patience: 1 }),
+    ...Object.entries({ seed: 2, tokenize: "char", patience: 1, weightDecay: 0.1 }),
     [{ target: other }, /the target text is not what the run began with/],
     [{ validSource: other }, /the validation source text/],
     [{ validSource: undefined, validTarget: undefined }, /the validation source text/],
@@ -164,28 +241,34 @@ test("overwrite removes the old run's files, and no others", async () => {
   assert.equal([filesOf(out).join(" "), metricsOf(out)], [kept, metricsOf((await run()).out)]);
 });
 
-test("a damaged or newer checkpoint is named, and the one before it serves", async () => {
-  const out = await stopped(3);
-  const newest = join(out, "checkpoints/step-000003");
-  truncateSync(join(newest, "checkpoint.safetensors"), 20_000);
-  await assertRejects(
-    run({ ...LONG, out, resume: true }),
-    /checkpoint.safetensors: it is cut off.*Without .*step-000003/,
-  );
-  writeFileSync(join(newest, "checkpoint.json"), '{ "formatVersion": 2 }');
-  await assertRejects(run({ ...LONG, out, resume: true }), /checkpoint.json: it has format 2.*upgrade heed/);
-  rmSync(newest, { recursive: true });
-  assert.is((await run({ ...LONG, out, resume: true })).events[0].step, 2);
-  assertSameRun(out);
+test("a damaged checkpoint is named and the one before it serves, but a newer format is left alone", async () => {
+  const stop = await stopped(3);
+  for (const [name, spoil, pattern] of [
+    ["model.safetensors", zeroTheEnd, /step-000003.model.safetensors: it is damaged/],
+    ["checkpoint.safetensors", zeroTheEnd, /checkpoint.safetensors: it is damaged/],
+    ["tokenizer.json", truncateSync, /tokenizer.json/],
+  ]) {
+    const out = copyOf(stop);
+    spoil(join(out, "checkpoints/step-000003", name));
+    const [start] = (await run({ ...LONG, out, resume: true, checkpointEvery: 0 })).events;
+    assert.is(start.step, 2);
+    assert.match(start.notes[0], pattern);
+    assertSameRun(out);
+  }
+  for (const step of [2, 3]) zeroTheEnd(join(stop, `checkpoints/step-00000${step}/model.safetensors`));
+  await assertRejects(run({ ...LONG, out: stop, resume: true }), /damaged.*No earlier checkpoint opens/);
+  writeFileSync(join(stop, "checkpoints/step-000003/checkpoint.json"), '{ "formatVersion": 2 }');
+  await assertRejects(run({ ...LONG, out: stop, resume: true }), /checkpoint.json: it has format 2.*upgrade heed$/);
+  assert.equal(await stepsIn(stop), [3, 2]);
 });
 
 test("weights that give NaN never become a checkpoint, and the last good one stays", async () => {
   const out = await stopped(1, { epochs: 9 });
   // A step reports the loss from before its update, so step 2 seems well, and leaves NaN in the weights.
-  const checkpoint = await loadCheckpoint(join(out, "checkpoints/step-000001"));
+  const checkpoint = await loadCheckpoint(join(out, "checkpoints/step-000001"), loadModel);
   checkpoint.tensors.optimizer.get("0.mean").assign(NaN);
   rmSync(join(out, "checkpoints"), { recursive: true });
-  await saveCheckpoint(join(out, "checkpoints"), checkpoint);
+  await saveAgain(join(out, "checkpoints"), checkpoint);
   const resumed = { epochs: 9, out, resume: true, keepCheckpoints: 1 };
   await assertRejects(run({ ...resumed, checkpointEvery: 0 }), /the loss became NaN after step 2/);
   await assertRejects(run({ ...resumed, checkpointEvery: 1e6 }), /the loss became NaN at step 3, in epoch 3/);
@@ -237,9 +320,30 @@ test("a run of format 1 resumes to the results that it had unbroken", async () =
   assertNear(model.embedding.weight.toArray()[259], [0.87515, 0.50335, 0.52459, -0.43695], 1e-4);
 });
 
+test("a run of format 1 keeps its recipe, and its header and quotation marks as text, however often it resumes", async () => {
+  const [out, stop] = [copyOf(join(RUN, "../run-1-header")), new AbortController()];
+  const options = {
+    pairs: join(out, "pairs.tsv"),
+    out,
+    resume: true,
+    dModel: 4,
+    heads: 1,
+    dFF: 4,
+    layers: 1,
+    vocab: 290,
+  };
+  const onEvent = ({ type }) => type === "epoch" && stop.abort();
+  await assertRejects(train({ ...options, epochs: 6, signal: stop.signal, onEvent }), /abort/);
+  const { epochs } = await train({ ...options, epochs: 6 });
+  const losses = epochs.map(({ loss }) => loss);
+  assertNear(losses, [5.87601, 6.21544, 6.12581, 6.07056, 6.0983, 5.96648], 1e-4);
+  const bias = (await loadModel(out)).model.stateDict().get("transformer.decoder.norm.bias");
+  assertNear(bias.mul(1e5), [6.56345, -6.00621, -5.88014, -6.7488], 1e-2);
+});
+
 test("what is saved today is a checkpoint of format 1, byte for byte but for its checksums", async () => {
   const stored = join(RUN, "checkpoints/step-000003");
-  const saved = await saveCheckpoint(newPlace(), await loadCheckpoint(stored));
+  const saved = await saveAgain(newPlace(), await loadCheckpoint(stored, loadModel));
   assert.equal([basename(saved), filesOf(saved)], [basename(stored), filesOf(stored)]);
   for (const name of filesOf(stored)) assertSameFile(saved, stored, name);
 });

@@ -2,10 +2,25 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { train } from "../../src/tasks/translate.js";
+import { checkTrainOptions } from "../../src/train/options.js";
+import { TranslationSetup } from "../../src/train/translation.js";
 import { scratch } from "../text/helpers.js";
 import { source, target } from "./helpers.js";
 
-export const SMALL = { source, target, dModel: 16, heads: 2, dFF: 16, layers: 1, epochs: 2, warmup: 10, lr: 0.02 };
+export const SMALL = {
+  source,
+  target,
+  dModel: 16,
+  heads: 2,
+  dFF: 16,
+  layers: 1,
+  epochs: 2,
+  warmup: 10,
+  lr: 0.02,
+  optimizer: "adam",
+};
+
+export const setupOf = (options) => new TranslationSetup(checkTrainOptions({ source, target, out: "out", ...options }));
 
 export const weightsOf = (out) => readFileSync(join(out, "model.safetensors"));
 

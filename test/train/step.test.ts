@@ -4,8 +4,8 @@ import { manualSeed } from "../../src/index.js";
 import { TransformerModel } from "../../src/models/index.js";
 import { SGD } from "../../src/optim/index.js";
 import { encodeCorpus, packBatch, Tokenizer } from "../../src/text/index.js";
-import { roomFor } from "../../src/train/rounding.js";
-import { accumulatedStep } from "../../src/train/step.js";
+import { roomFor } from "../../src/train/fixed-batches.js";
+import { accumulatedStep } from "../../src/train/translation-step.js";
 import { assertNear, values } from "../nn/helpers.js";
 import { ENGLISH, GERMAN } from "./helpers.js";
 

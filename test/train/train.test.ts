@@ -3,14 +3,14 @@ import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { loadSafetensors } from "../../src/io/index.js";
+import { loadModel } from "../../src/pretrained/directory.js";
 import { Translator } from "../../src/tasks/translate.js";
 import { bleu } from "../../src/text/index.js";
-import { resolveOptions } from "../../src/train/options.js";
 import { bestEpoch } from "../../src/train/validation.js";
 import { assertNear, assertRejects, values } from "../nn/helpers.js";
 import { scratch, writeScratch } from "../text/helpers.js";
 import { ENGLISH, FIXTURE, GERMAN, source, target } from "./helpers.js";
-import { metricsOf, run, weightsOf } from "./runs.js";
+import { metricsOf, run, setupOf, weightsOf } from "./runs.js";
 
 test("a small model learns its text, and is saved beside the record of its run", async () => {
   const { out, result } = await run({
@@ -107,7 +107,8 @@ test("fine-tuning keeps a model's sizes, vocabulary and skill, and learns the ne
   const file = (out, name) => JSON.parse(readFileSync(join(out, name), "utf8"));
   const gentle = await run({ ...sizes, epochs: 1, lr: 1e-6 });
   assert.equal((await Translator.load(gentle.out)).translate(["forty-two"]), ["zweiundvierzig"]);
-  for (const name of ["config.json", "tokenizer.json"]) assert.equal(file(gentle.out, name), file(FIXTURE, name));
+  assert.equal(file(gentle.out, "tokenizer.json"), file(FIXTURE, "tokenizer.json"));
+  assert.equal(file(gentle.out, "config.json").options, file(FIXTURE, "config.json").options);
 
   const text = { source: writeScratch("new.en", "seven\n"), target: writeScratch("new.de", "acht\n") };
   const { out } = await run({ ...sizes, ...text, epochs: 20, dropout: 0.05 });
@@ -121,6 +122,13 @@ test("fine-tuning keeps a model's sizes, vocabulary and skill, and learns the ne
     /the model to fine-tune is not/,
   );
   await assertRejects(run({ ...sizes, out, overwrite: true, fineTune: join(out, "best") }), /out: choose a directory/);
+});
+
+test("a model records the kinds of line that it was trained on", async () => {
+  const trainedOn = async (options) => (await loadModel((await run({ epochs: 1, ...options })).out)).trainedOn;
+  assert.equal(await trainedOn({}), { paragraphs: false, symbols: false, longestTarget: 3 });
+  const mixed = writeScratch("mixed.en", "It rains. We stay.\n".repeat(5).concat("1 + 2\n"));
+  assert.equal(await trainedOn({ source: mixed }), { paragraphs: true, symbols: true, longestTarget: 3 });
 });
 
 test("the saved weights are the mean of the last epochs'", async () => {
@@ -178,13 +186,28 @@ test("bad options and files are named, and no directory is made", async () => {
   assert.not(existsSync(out));
 });
 
-test("the default is the tiny preset with the short recipe, and a short run averages fewer epochs", () => {
-  const resolve = (options) => resolveOptions({ source, target, out: "out", ...options });
-  const { epochs, batchTokens, lr, warmup, average, labelSmoothing, model } = resolve({ epochs: undefined });
-  assert.equal([epochs, batchTokens, lr, warmup, average, labelSmoothing], [10, 1024, 3e-3, 800, 3, 0.1]);
+test("each preset and optimiser brings its recipe, and a short run warms up and averages less", () => {
+  const recipe = (options, steps = 10_000) => {
+    const { optimizer, schedule, weightDecay, epochs, batchTokens, lr, warmup, average } =
+      setupOf(options).recipe(options);
+    return [optimizer, schedule, weightDecay, epochs, batchTokens, lr, warmup.call ? warmup(steps) : warmup, average];
+  };
+  assert.equal(recipe({ optimizer: "adam" }), ["adam", "inverse-sqrt", 0, 10, 1024, 3e-3, 800, 3]);
+  assert.equal(recipe({ preset: "base" }, 9), ["adam", "inverse-sqrt", 0, 18, 25_000, (512 * 4000) ** -0.5, 4000, 5]);
+  assert.equal(recipe({ optimizer: "adam", epochs: 2 }, 10).slice(-2), [2, 1]);
+  assert.equal(recipe({ epochs: 2, average: 5, warmup: 50 }, 10).slice(-2), [50, 2]);
+  const { model } = setupOf({});
   assert.equal([model.vocab, model.dModel, model.normFirst, model.finalNorm], [10_000, 128, true, true]);
-  assert.equal([resolve({ norm: "post" }).model.finalNorm, resolve({ preset: "base" }).model.dModel], [false, 512]);
-  assert.equal([resolve({ epochs: 2 }).average, resolve({ epochs: 2, average: 5 }).average], [1, 2]);
+  assert.equal([setupOf({ norm: "post" }).model.finalNorm, setupOf({ preset: "base" }).model.dModel], [false, 512]);
+});
+
+test("weight decay shrinks the matrices and leaves the vectors", async () => {
+  const after = async (weightDecay) =>
+    (await loadModel((await run({ epochs: 1, warmup: 1, lr: 1e-6, weightDecay })).out)).model;
+  const [plain, decayed] = [await after(0), await after(1e5)];
+  for (const [name, x] of plain.stateDict()) {
+    assertNear(decayed.stateDict().get(name), values(x.mul(x.shape.length > 1 ? 0.9 : 1)), 1e-5);
+  }
 });
 
 test.run();

@@ -13,7 +13,7 @@ let [model, steps] = [undefined, 0];
 
 const { run } = Trainer.prototype;
 Trainer.prototype.run = function () {
-  model = this.model;
+  model = this.objective.model;
   return run.call(this);
 };
 

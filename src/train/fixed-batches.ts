@@ -51,7 +51,7 @@ export function roomFor(batches: readonly Batch[], batchTokens = Infinity): Room
 }
 
 /** A batch as one array, for one upload: the labels, and then each side's ids, positions and offsets. */
-export function roundUp(batch: Batch, { tokens, sentences }: Room): Int32Array {
+export function fitInto(batch: Batch, { tokens, sentences }: Room): Int32Array {
   const all = new Int32Array(5 * tokens + 2 * (sentences + 1)).fill(IGNORED, 0, tokens);
   all.set(hostOf(batch.labels));
   for (const [side, { ids, offsets }] of sidesOf(batch).entries()) {
@@ -65,7 +65,7 @@ export function roundUp(batch: Batch, { tokens, sentences }: Room): Int32Array {
   return all;
 }
 
-/** The parts of an uploaded `roundUp`. */
+/** The parts of an uploaded `fitInto`. */
 export function partsOf(all: Tensor, { tokens, sentences, maxLength }: Room): TensorPairs & { labels: Tensor } {
   const side = [tokens, tokens, sentences + 1];
   const [labels, source, sourcePositions, sourceOffsets, target, targetPositions, targetOffsets] = all.split([
