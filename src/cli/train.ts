@@ -16,7 +16,10 @@ const OPTIONS = Object.entries(optionsSchema.shape).flatMap(([name, schema]) => 
   const option = new Option(flag.value ? `${flagOf(name)} <${flag.value}>` : flagOf(name), flag.help);
   if (flag.choices) option.choices(flag.choices);
   if (flag.numeric) option.argParser(number);
-  return [{ name, option: option.makeOptionMandatory(!schema.safeParse(undefined).success) }];
+  if (flag.list)
+    option.argParser((text) => text.split(",").map((item) => (/^\s*\d+\s*$/.test(item) ? Number(item) : item)));
+  const negated = flag.negated ? [{ name, option: new Option(`--no${flagOf(name).slice(1)}`, flag.negated) }] : [];
+  return [{ name, option: option.makeOptionMandatory(!schema.safeParse(undefined).success) }, ...negated];
 });
 
 /** Ctrl-C, a terminal that closes, and the ways in which schedulers say that time is up. */

@@ -1,9 +1,10 @@
 // From a run's text files to token ids. Each file is read once, so it may be a pipe.
+import { clip } from "../io/json.js";
 import { checkAligned } from "../text/corpus.js";
-import { type Corpus, encodeCorpus, type ReadOptions, Tokenizer } from "../text/index.js";
+import { type Corpus, encodeCorpus, Tokenizer } from "../text/index.js";
 import { streamFile } from "../text/lines.js";
 import { PackedLines } from "../text/packed-lines.js";
-import { forEachPair } from "../text/pairs.js";
+import { forEachPair, type PairOptions } from "../text/pairs.js";
 import { surveyLines, type TrainedOn } from "../text/sentences.js";
 import { tidySource, tidyTarget } from "../text/spacing.js";
 import type { Description } from "./events.js";
@@ -25,28 +26,32 @@ const VOCABULARY_CHARACTERS = 5_000_000;
 /** Enough lines to tell what kinds a corpus has. */
 const SURVEYED_LINES = 100_000;
 
+/** What to tell the user of a table that has been read. */
+export function headerNotes(path: string, { header }: { header?: string[] }): string[] {
+  return header ? [`${path}: skipped the header ${clip(header.join(", "))}`] : [];
+}
+
 /** Reads two files that translate each other line by line, or one with a pair on each line. */
-export async function readText(
-  files: readonly string[],
-  options: ReadOptions & { signal?: AbortSignal; literal?: boolean },
-): Promise<Text> {
+export async function readText(files: readonly string[], options: PairOptions): Promise<Text> {
   const [source, target] = [new PackedLines(), new PackedLines()];
   const add = (lines: PackedLines, line: string): void => {
     options.signal?.throwIfAborted();
     lines.push(lines === source ? tidySource(line) : tidyTarget(line));
   };
+  let notes: string[] = [];
   if (files.length === 1) {
-    await forEachPair(files[0], options, (from, to) => {
+    const table = await forEachPair(files[0], options, (from, to) => {
       add(source, from);
       add(target, to);
     });
+    notes = headerNotes(files[0], table);
   } else {
     for (const [i, side] of [source, target].entries()) {
       for await (const lines of streamFile(files[i], options)) for (const line of lines) add(side, line);
     }
     checkAligned(files[0], source, files[1], target);
   }
-  return { name: files.join(" and "), source, target, notes: [] };
+  return { name: files.join(" and "), source, target, notes };
 }
 
 /** One vocabulary for both languages: from all of the text, or from an even sample of a very large one. */

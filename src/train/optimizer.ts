@@ -1,26 +1,37 @@
 // The optimiser and the schedule that a recipe names.
 import type { Module, State } from "../nn/index.js";
-import { AdamW, inverseSqrt, type Optimizer, type Schedule } from "../optim/index.js";
+import { AdamW, inverseSqrt, linearDecay, Muon, type Optimizer, type Schedule } from "../optim/index.js";
+import type { Tensor } from "../tensor/tensor.js";
 import type { Recipe } from "./recipe.js";
 import { named, under } from "./weights.js";
 
 /** Section 5.3 of the paper. */
 export const PAPER_ADAM = { betas: [0.9, 0.98], eps: 1e-9 } as const;
 
-/** The rate at each step. */
-export function scheduleOf({ lr: peak }: Recipe, warmup: number, _steps: number): Schedule {
-  return inverseSqrt({ peak, warmup });
+/** Beside Muon, Adam's rate is this share of the recipe's. */
+const ADAM_BESIDE_MUON = 0.7;
+
+/** The rate at each of a run's `steps`. */
+export function scheduleOf({ schedule, lr: peak }: Recipe, warmup: number, steps: number): Schedule {
+  if (schedule === "inverse-sqrt") return inverseSqrt({ peak, warmup });
+  // It comes to zero after the last step, so that the last still learns.
+  return linearDecay({ peak, warmup, steps: Math.max(steps, warmup) + 1 });
 }
 
-/** Adam for what a model learns. Vectors do not decay. */
+/** Adam for what a model learns, or Muon for its hidden matrices and Adam for the rest. Vectors do not decay. */
 export class RunOptimizer {
   /** Each under the prefix that its state has. */
   readonly #parts = new Map<string, Optimizer>();
 
-  constructor(model: Module, { weightDecay }: Recipe, lr: Schedule) {
+  constructor(model: Module, { optimizer, weightDecay, dtype }: Recipe, rate: Schedule) {
     const learned = model.parameters().filter((x) => x.requiresGrad);
-    const groups = learned.map((params) => ({ params, weightDecay: params.shape.length > 1 ? weightDecay : 0 }));
-    this.#parts.set("", new AdamW(groups, { lr, ...PAPER_ADAM }));
+    const tables = [...model.namedParameters()].flatMap(([name, x]) => (name === "embedding.weight" ? x : []));
+    const isHidden = (x: Tensor): boolean => optimizer === "muon" && x.shape.length === 2 && !tables.includes(x);
+    const [hidden, rest] = [learned.filter(isHidden), learned.filter((x) => !isHidden(x))];
+    const groups = rest.map((params) => ({ params, weightDecay: params.shape.length > 1 ? weightDecay : 0 }));
+    const lr: Schedule = optimizer === "muon" ? (step) => ADAM_BESIDE_MUON * rate(step) : rate;
+    if (hidden.length > 0) this.#parts.set("muon.", new Muon(hidden, { lr: rate, weightDecay, precision: dtype }));
+    if (rest.length > 0) this.#parts.set("", new AdamW(groups, { lr, ...PAPER_ADAM }));
   }
 
   step(): void {

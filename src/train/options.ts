@@ -13,6 +13,10 @@ export interface Flag {
   value?: string;
   numeric?: boolean;
   choices?: readonly string[];
+  /** Its value is a list of numbers and names, with commas between. */
+  list?: boolean;
+  /** What the help says of its `--no-` form, if it has one. */
+  negated?: string;
 }
 
 /** The flag of each option's schema. */
@@ -56,8 +60,20 @@ export const optionsSchema = z.strictObject({
   validSource: text("file", "held-out sentences, for a validation loss and BLEU after each epoch"),
   validTarget: text("file", "their translations"),
   validPairs: text("file", "in place of those two"),
+  columns: flag(z.array(z.union([z.number(), z.string()]), { error: "expected two columns" }).optional(), {
+    value: "a,b",
+    help: "which two of a table's columns to read, by number from 1 or by name",
+    list: true,
+  }),
+  header: flag(z.boolean({ error: "expected true or false" }).optional(), {
+    help: "a table's first row names its columns (default: its words decide)",
+    negated: "it is data",
+  }),
   encoding: text("name", "of the text files, such as windows-1252 (default: utf-8)"),
-  tokenize: choice(["13a", "char", "none"], "how the validation BLEU splits words (default: 13a)"),
+  tokenize: choice(
+    ["13a", "zh", "char", "none"],
+    "how the validation BLEU splits words (default: as suits the script)",
+  ),
   patience: count("stop after n epochs without a better validation result, and save the best model"),
   resume: toggle("continue the run in --out, or begin it if there is none"),
   overwrite: toggle("replace a run or a model that is already in --out"),
@@ -92,8 +108,8 @@ export const optionsSchema = z.strictObject({
   batchTokens: count("the most tokens on each side of a batch (tiny: 2048)"),
   accumulate: count("the batches in a step (default: 1)"),
   maxLength: count("skip and count what has more tokens than this on a side (default: 256)"),
-  optimizer: choice(["adam"], "each brings its own recipe (tiny: muon)"),
-  schedule: choice(["inverse-sqrt"], "how the rate falls after its peak (tiny: linear)"),
+  optimizer: choice(["adam", "muon"], "each brings its own recipe (tiny: muon)"),
+  schedule: choice(["inverse-sqrt", "linear"], "how the rate falls after its peak (tiny: linear)"),
   lr: positive("the peak learning rate (tiny: 0.01)"),
   warmup: count("the steps until the peak (tiny: 200, or a fifth of a shorter run)"),
   weightDecay: number(z.number({ error: "expected a number, 0 or more" }).min(0), "x", "of the matrices (tiny: 0.1)"),
@@ -165,6 +181,11 @@ export function checkTrainOptions(options: TrainOptions): Settings {
   if (data.fineTune && `${resolve(data.fineTune)}${sep}`.startsWith(`${resolve(data.out)}${sep}`)) {
     throw badOption("out", "choose a directory that does not hold the model to fine-tune");
   }
+  const validFiles = filesOf(data, "validSource", "validTarget", "validPairs");
+  const ofTables = (["columns", "header"] as const).find((name) => data[name] !== undefined);
+  if (ofTables && files.length > 1 && validFiles?.length !== 1) {
+    throw new OptionError((name) => `${name(ofTables)}: it is for a table, such as ${name("pairs")} reads`);
+  }
   const given = Object.fromEntries(Object.entries(data).filter(([, value]) => value !== undefined)) as TrainOptions;
-  return { ...DEFAULTS, ...given, files, validFiles: filesOf(data, "validSource", "validTarget", "validPairs") };
+  return { ...DEFAULTS, ...given, files, validFiles };
 }

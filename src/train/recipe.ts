@@ -14,15 +14,17 @@ export const KEPT = [
   "average",
   "dropout",
   "dtype",
+  "tokenize",
 ] as const;
 
 /** Those that have been decided, by the options or by the run that is being resumed. */
 export type Choices = Pick<TrainOptions, (typeof KEPT)[number]>;
 
 /** A recipe with nothing left open, but for a warm-up that follows the number of steps in the run. */
-export interface Recipe extends Required<Omit<Choices, "warmup" | "dropout">> {
+export interface Recipe
+  extends Required<Omit<Choices, "warmup" | "dropout" | "tokenize">>,
+    Pick<Choices, "dropout" | "tokenize"> {
   warmup: number | ((steps: number) => number);
-  dropout?: number;
   clipNorm?: number;
 }
 

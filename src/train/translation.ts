@@ -34,6 +34,10 @@ const RECIPES = {
   big: { vocab: 37_000, epochs: 54, batchTokens: 25_000, average: 20 },
 };
 
+/** A rate that falls to zero leaves nothing for a mean of epochs to gain. */
+const MUON = { optimizer: "muon", schedule: "linear", weightDecay: 0.1, average: 1 } as const;
+const TINY_MUON = { lr: 0.01, warmup: 200, batchTokens: 2048 };
+const TINY_MUON_DROPOUT = 0.15;
 const ADAM = { optimizer: "adam", schedule: "inverse-sqrt", weightDecay: 0 } as const;
 
 /** The options that only some models may take. */
@@ -91,7 +95,7 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
     readonly settings: Settings,
     base?: ModelOptions,
   ) {
-    const { maxLength = 256, labelSmoothing = 0.1, tokenize = "13a", patience, validFiles } = settings;
+    const { maxLength = 256, labelSmoothing = 0.1, patience, validFiles } = settings;
     if (patience && !validFiles) {
       throw new OptionError(
         (name) =>
@@ -108,7 +112,7 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
     const { clipNorm = null } = this.recipe({});
     this.facts = {
       ...(kind !== "transformer" && { model: kind }),
-      ...{ ...sizes, vocab, maxLength: this.#maxLength, clipNorm, labelSmoothing, tokenize },
+      ...{ ...sizes, vocab, maxLength: this.#maxLength, clipNorm, labelSmoothing },
     };
   }
 
@@ -117,9 +121,11 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
     const { preset, clipNorm } = this.settings;
     const { kind = "transformer", dropout } = this.model;
     const tiny = preset === "tiny";
+    const { optimizer = tiny && kind === "transformer" ? "muon" : "adam" } = chosen;
     const own = {
       ...{ ...RECIPES[preset], ...kindOf({ kind }).presets[preset].recipe, dropout, ...(clipNorm && { clipNorm }) },
-      ...ADAM,
+      ...(optimizer === "muon" ? MUON : ADAM),
+      ...(optimizer === "muon" && tiny && { ...TINY_MUON, dropout: this.pretrained ? dropout : TINY_MUON_DROPOUT }),
     };
     const warmup = tiny ? (steps: number) => Math.min(own.warmup, Math.ceil(steps / 5)) : own.warmup;
     return settleRecipe({ ...own, warmup }, chosen, this.settings);
@@ -181,7 +187,11 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
   }
 
   /** The loss without label smoothing, and the BLEU of greedy translations. */
-  async #validate({ model, tokenizer }: LoadedModel, { batchTokens, dtype }: Recipe, corpus: Corpus): Promise<Scores> {
+  async #validate(
+    { model, tokenizer }: LoadedModel,
+    { batchTokens, dtype, tokenize }: Recipe,
+    corpus: Corpus,
+  ): Promise<Scores> {
     const validLoss = await meanLoss(planBatches(corpus, { batchTokens }), dtype, (indices) => {
       const batch = packBatch(corpus, indices);
       return { sum: model.loss(batch, { reduction: "sum" }).item(), count: batch.labels.length };
@@ -194,6 +204,6 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
       references.push(...sentences(labels, targetOffsets).map((ids) => tokenizer.decode(ids)));
       await setImmediate();
     }
-    return { validLoss, validBleu: bleu(translations, references, { tokenize: this.settings.tokenize }).score };
+    return { validLoss, validBleu: bleu(translations, references, { tokenize }).score };
   }
 }

@@ -70,7 +70,7 @@ test("Ctrl-C, SIGKILL, a full disk, SIGTERM, a hang-up and a closed pipe in turn
   assert.is(checkpoints().at(-1), `step-${String(metricsOf(out).at(-1).step).padStart(6, "0")}`);
   assert.match(
     heed(out, "--lr", "0.5").stderr,
-    /^heed: --lr: the run that is being resumed has 0.003, not 0.5; see .*\/myRun\/run.json\n$/,
+    /^heed: --lr: the run that is being resumed has 0.01, not 0.5; see .*\/myRun\/run.json\n$/,
   );
   const unread = spawn(process.execPath, command(out, "--profile"));
   for (const stream of [unread.stdout, unread.stderr]) stream.destroy();

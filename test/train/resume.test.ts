@@ -212,7 +212,7 @@ test("another option or text is refused by name and changes nothing, but the tex
     [{ clipNorm: undefined }, /clipNorm: .* has 1, not none/],
     ...Object.entries({ dModel: 4, heads: 1, dFF: 4, layers: 2, norm: "post", dropout: 0, vocab: 300, epochs: 4 }),
     ...Object.entries({ batchTokens: 9, accumulate: 1, maxLength: 9, warmup: 9, labelSmoothing: 0, average: 1 }),
-    ...Object.entries({ seed: 2, tokenize: "char", patience: 1, weightDecay: 0.1 }),
+    ...Object.entries({ seed: 2, tokenize: "char", patience: 1, schedule: "linear", weightDecay: 0.1 }),
     [{ target: other }, /the target text is not what the run began with/],
     [{ validSource: other }, /the validation source text/],
     [{ validSource: undefined, validTarget: undefined }, /the validation source text/],

@@ -38,18 +38,18 @@ const UNEQUAL = [[0], [1, 2, 3, 4], [5]];
 test("batches of unequal size accumulate to one large batch", () => {
   const { loss, gradient } = step(UNEQUAL);
   assertNear(loss, whole.loss);
-  assertNear(gradient, whole.accumulated);
+  assertNear(gradient, whole.gradient);
 });
 
 test("clipping scales the whole accumulated gradient, and only one that is too long", () => {
-  const norm = Math.hypot(...whole.accumulated);
+  const norm = Math.hypot(...whole.gradient);
   assert.ok(norm > 0.1);
   assertNear(
-    step(UNEQUAL, norm / 4).accumulated,
-    whole.accumulated.map((x) => x / 4),
+    step(UNEQUAL, norm / 4).gradient,
+    whole.gradient.map((x) => x / 4),
     1e-6,
   );
-  assertNear(step(UNEQUAL, norm * 2).accumulated, whole.accumulated);
+  assertNear(step(UNEQUAL, norm * 2).gradient, whole.gradient);
 });
 
 test("a batch is not rounded past the tile that holds the batch limit, unless it is itself longer", () => {

@@ -52,6 +52,15 @@ test("CRLF, a byte-order mark, decomposed accents, stray spaces and blank pairs 
   assert.ok(weightsOf(out).equals(weightsOf((await run()).out)));
 });
 
+test("a spreadsheet's header is skipped and reported, and chosen columns give the same model", async () => {
+  const rows = ENGLISH.map((line, i) => `${i},"${GERMAN[i]}",${line}\r\n`);
+  const pairs = writeScratch("sheet.csv", `id,German,English\r\n${rows.join("")}`);
+  const { out, events } = await run({ source: undefined, target: undefined, pairs, columns: [3, 2] });
+  assert.equal(events[0].notes, [`${pairs}: skipped the header id, German, English`]);
+  assert.ok(weightsOf(out).equals(weightsOf((await run()).out)));
+  await assertRejects(run({ columns: [1, 2] }), /columns: it is for a table/);
+});
+
 test("events count every step, and an epoch's loss is its steps' mean by tokens", async () => {
   const { events, result } = await run({ batchTokens: 12 });
   const steps = events.filter(({ type }) => type === "step");
@@ -192,6 +201,7 @@ test("each preset and optimiser brings its recipe, and a short run warms up and 
       setupOf(options).recipe(options);
     return [optimizer, schedule, weightDecay, epochs, batchTokens, lr, warmup.call ? warmup(steps) : warmup, average];
   };
+  assert.equal(recipe({}), ["muon", "linear", 0.1, 10, 2048, 0.01, 200, 1]);
   assert.equal(recipe({ optimizer: "adam" }), ["adam", "inverse-sqrt", 0, 10, 1024, 3e-3, 800, 3]);
   assert.equal(recipe({ preset: "base" }, 9), ["adam", "inverse-sqrt", 0, 18, 25_000, (512 * 4000) ** -0.5, 4000, 5]);
   assert.equal(recipe({ optimizer: "adam", epochs: 2 }, 10).slice(-2), [2, 1]);
@@ -199,6 +209,21 @@ test("each preset and optimiser brings its recipe, and a short run warms up and 
   const { model } = setupOf({});
   assert.equal([model.vocab, model.dModel, model.normFirst, model.finalNorm], [10_000, 128, true, true]);
   assert.equal([setupOf({ norm: "post" }).model.finalNorm, setupOf({ preset: "base" }).model.dModel], [false, 512]);
+});
+
+test("the default recipe learns, with a rate that falls towards zero, and resumes to the same bits", async () => {
+  const options = { optimizer: undefined, lr: 0.04, warmup: undefined, epochs: 60, dropout: 0 };
+  const { out, events } = await run(options);
+  assert.equal((await Translator.load(out)).translate(ENGLISH), GERMAN);
+  const rates = events.filter(({ type }) => type === "step").map(({ lr }) => lr);
+  assertNear([rates[0], rates[11], rates[59]], [0.04 / 12, 0.04, 0.04 / 49]);
+  const [broken, stop] = [{ ...options, out: join(scratch, "broken"), resume: true }, new AbortController()];
+  await assertRejects(
+    run({ ...broken, signal: stop.signal, onEvent: ({ epoch }) => epoch === 30 && stop.abort() }),
+    /abort/,
+  );
+  assert.is((await run({ ...broken, lr: undefined })).events[0].step, 30);
+  assert.ok(weightsOf(broken.out).equals(weightsOf(out)));
 });
 
 test("weight decay shrinks the matrices and leaves the vectors", async () => {
