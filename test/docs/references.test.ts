@@ -42,7 +42,7 @@ test("every link leads to a file, and to a heading if it names one", () => {
 test("a name that links to a source file is declared there", () => {
   assertNoneWrong(/\[`(#?\w+)`\]\(([^)]*\.ts)\)/g, ([, name, path], page) => {
     const declaration = new RegExp(
-      `(class|function|const|interface|type|readonly) ${name}\\b|^  (protected )?${name}\\(.*\\{$`,
+      `(class|function|const|interface|type|readonly) ${name}\\b|^  ${name}: |^  (protected )?${name}\\(.*\\{$`,
       "m",
     );
     return !declaration.test(read(join(dirname(page), path)));
