@@ -37,7 +37,10 @@ function runsOf(file) {
 const jobs = files.flatMap((file) => runsOf(file).map((env) => ({ file, env })));
 
 function run({ file, env }) {
-  const child = spawn(process.execPath, ["--import", "tsx", file], { env: { ...process.env, ...env } });
+  // A mistyped folder would otherwise be looked for on the Hugging Face hub.
+  const child = spawn(process.execPath, ["--import", "tsx", file], {
+    env: { ...process.env, HF_HUB_OFFLINE: "1", ...env },
+  });
   let output = "";
   for (const stream of [child.stdout, child.stderr]) stream.setEncoding("utf8").on("data", (text) => (output += text));
   child.stdin.end();

@@ -6,14 +6,9 @@ import { fileInside } from "../io/inside.js";
 import { clip } from "../io/json.js";
 import { type Entry, readHeader } from "../io/safetensors-header.js";
 import { readTensorSync } from "../io/stored-tensor.js";
+import type { Checkpoint } from "../models/weights.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { has, readIndex, WEIGHT_FILES } from "./folder.js";
-
-/** Stored tensors, each read when it is asked for. */
-interface Checkpoint {
-  names: readonly string[];
-  read(name: string): Tensor;
-}
 
 type Readers = Map<string, () => Tensor>;
 

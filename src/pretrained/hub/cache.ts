@@ -51,7 +51,7 @@ async function* neededFiles(snapshot: string, listing: Listing, accept: Acceptor
   yield listed(["config.json", "adapter_config.json", "modules.json"]);
   await accept(snapshot);
   const [weights] = weightsIn("", snapshot, listing);
-  if (!weights) throw new Error("it has no weights in safetensors or in pytorch_model.bin");
+  if (!weights) throw new Error("the model has no weights in safetensors or in pytorch_model.bin");
   const sharded = weights.endsWith(".json");
   if (sharded) yield [weights];
   const shards = sharded ? Object.values(await readIndex(snapshot, weights)) : [weights];
@@ -77,7 +77,7 @@ export async function snapshotOf(name: string, accept: Acceptor, options: HubOpt
   const ref = join(root, "refs", revision);
   const pinned = commitHash.safeParse(revision).data;
   const known = pinned ?? commitHash.safeParse((await readFile(ref, "utf8").catch(() => "")).trim()).data;
-  const absent = `there is no folder ${name} here, the cache in ${hubCache()} lacks a model of that name`;
+  const absent = `the cache in ${hubCache()} lacks it`;
   const commit = known ?? (await connect(absent).commitOf(revision));
   const snapshot = join(root, "snapshots", commit);
 

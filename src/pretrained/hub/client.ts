@@ -185,22 +185,21 @@ export class Client {
   #refusal(status: number, headers = new Headers()): string {
     const page = `${this.#endpoint}/${this.name}`;
     const code = headers.get("x-error-code");
-    const unknown = `there is no folder ${this.name} here, and the hub has no model of that name`;
     const signIn = this.#token
       ? "check that HF_TOKEN is valid and may read it"
       : "set HF_TOKEN to a token that may read it";
-    if (code === "RevisionNotFound") return `the hub has no such revision (404): ${page} lists its branches and tags`;
-    if (code === "EntryNotFound") return "the hub lists a file that it does not give (404): try again later";
+    if (code === "RevisionNotFound") return `it has no such revision (404): ${page} lists its branches and tags`;
+    if (code === "EntryNotFound") return "it lists a file that it does not give (404): try again later";
     if (code === "GatedRepo" || status === 403) {
-      return `the hub refuses access (${status}). If the model is gated, accept its terms at ${page}, and ${signIn}`;
+      return `access is refused (${status}). If the model is gated, accept its terms at ${page}, and ${signIn}`;
     }
     // The hub answers 401 to a stranger whether a model is private or does not exist.
     if (status === 401 || status === 404) {
-      return `${unknown} that you may see (${status}). Check the spelling. If the model is private, ${signIn}`;
+      return `it has no model of that name that you may see (${status}). Check the spelling. If the model is private, ${signIn}`;
     }
-    if (status !== 429) return `the hub answered with status ${status}`;
+    if (status !== 429) return `it answered with status ${status}`;
     const seconds = Number(headers.get("retry-after"));
     const advice = this.#token ? "" : ", or set HF_TOKEN for a higher limit";
-    return `the hub has had too many requests (429). Try again in ${seconds > 0 ? `${seconds} s` : "a few minutes"}${advice}`;
+    return `it has had too many requests (429). Try again in ${seconds > 0 ? `${seconds} s` : "a few minutes"}${advice}`;
   }
 }
