@@ -46,14 +46,13 @@ class Link {
 
   void run(cudaStream_t kernels, const Collective& k) {
     if (kernels != kernels_) throw std::runtime_error("a rank's collectives must all be on one GPU");
-    if (k.kind == Kind::Wait) {
-      ranks().wait();
-      return order(stream_.get(), kernels_);
-    }
-    // NCCL would hang if the ranks asked for different things, so MPI compares what they ask for.
+    if (k.kind == Kind::Wait) return order(stream_.get(), kernels_);
+    // A call that another rank does not match would never end, and nor would the cudaFree that waits for it at exit.
+    // So NCCL gets it only once MPI has compared what the ranks ask for. The GPU works on meanwhile.
     Collective question = k;
     question.x.data = nullptr;
     ranks().begin(question);
+    ranks().wait();
 
     order(kernels_, stream_.get());
     void* const x = k.x.data;
@@ -105,11 +104,19 @@ class Link {
   std::future<void> watcher_;
 };
 
+// A rank that runs out of memory inside NCCL cannot try again without the others. So NCCL is told to take all of its
+// buffers at the start, and not at the first sum, and the pool makes room for them beforehand.
+Link* open_link(const Gpu& gpu) {
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  gpu.memory.trim(0);
+  return new Link(gpu.stream);
+}
+
 }  // namespace
 
 void run(const Gpu& gpu, const Collective& k) {
   // Never deleted, since a rank that has failed must exit without waiting for the others.
-  static Link& link = *new Link(gpu.stream);
+  static Link& link = *open_link(gpu);
   link.run(gpu.stream, k);
 }
 

@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(kThreads, 1) gemm_kernel(HEED_PARAMETER Gemm k
       cp_async_commit();
       filling = (filling + 1) % kStages;
       if (step < 0 || rows <= 0 || columns <= 0) continue;
-      sums.add_product<MajorA, MajorB>(a.stage(filling), warp_row, b.stage(filling), warp_column, kDepth);
+      sums.add_product<MajorA, MajorB, kDepth / 16>(a.stage(filling), warp_row, b.stage(filling), warp_column, kDepth);
     }
 
     const Tile<float, kSide, kSide> result{shared_memory()};

@@ -1,6 +1,8 @@
 // What the host side of every kernel works with: one GPU's stream and memory, and a way to launch on it.
 #pragma once
 
+#include <new>
+
 #include "core/kernels.h"
 #include "core/memory_pool.h"
 #include "cuda/ptx.cuh"
@@ -9,6 +11,18 @@ namespace heed::cuda {
 
 // Throws std::bad_alloc or std::runtime_error unless `status` is success.
 void check(cudaError_t status);
+
+// Runs `attempt`, and again with nothing cached if memory ran out. The driver takes its own memory, for kernels at
+// their first use and for graphs, from what the pool has left it.
+template <class F>
+auto with_room(MemoryPool& pool, const F& attempt) {
+  try {
+    return attempt();
+  } catch (const std::bad_alloc&) {
+    pool.trim(0);
+    return attempt();
+  }
+}
 
 // The first bad index that a kernel has met since the last wait. It skips that work and carries on, where a trap would
 // end every later use of the GPU by this process.
@@ -51,17 +65,12 @@ struct Gpu {
     config.blockDim = threads;
     config.dynamicSmemBytes = shared_bytes;
     config.stream = stream;
-    const auto attempt = [&] {
+    with_room(memory, [&] {
       // The limit belongs to the kernel, so a lower one would also bind its graphs and other threads' launches.
       constexpr auto kLimit = cudaFuncAttributeMaxDynamicSharedMemorySize;
-      const cudaError_t status =
-          shared_bytes > 48 << 10 ? cudaFuncSetAttribute(kernel, kLimit, most_shared_bytes) : cudaSuccess;
-      return status == cudaSuccess ? cudaLaunchKernelEx(&config, kernel, arguments...) : status;
-    };
-    cudaError_t status = attempt();
-    // A kernel is loaded at its first use, into memory that the cache may be sitting on.
-    if (status == cudaErrorMemoryAllocation) cudaGetLastError(), memory.trim(0), status = attempt();
-    check(status);
+      if (shared_bytes > 48 << 10) check(cudaFuncSetAttribute(kernel, kLimit, most_shared_bytes));
+      check(cudaLaunchKernelEx(&config, kernel, arguments...));
+    });
   }
 
   // For a kernel that gives each of `count` items to one thread.

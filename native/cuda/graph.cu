@@ -7,7 +7,7 @@ namespace {
 class Graph final : public Program {
  public:
   Graph(int ordinal, const Gpu& gpu, std::shared_ptr<GraphMemory> memory, const std::vector<Kernel>& kernels)
-      : ordinal_(ordinal), stream_(gpu.stream), memory_(std::move(memory)) {
+      : ordinal_(ordinal), gpu_(gpu), memory_(std::move(memory)) {
     check(cudaSetDevice(ordinal));
     // A stream of its own, so that the GPU's stream can still be waited for if memory has to be found meanwhile.
     const Owned<cudaStream_t> capturing = make_stream();
@@ -30,12 +30,12 @@ class Graph final : public Program {
 
   void run() override {
     check(cudaSetDevice(ordinal_));
-    check(cudaGraphLaunch(ready_.get(), stream_));
+    with_room(gpu_.memory, [&] { check(cudaGraphLaunch(ready_.get(), gpu_.stream)); });  // the first one uploads it
   }
 
  private:
   const int ordinal_;
-  const cudaStream_t stream_;
+  const Gpu& gpu_;
   const std::shared_ptr<GraphMemory> memory_;
   Owned<cudaGraphExec_t> ready_{nullptr, cudaGraphExecDestroy};  // a launch that is still queued outlives it safely
 };
@@ -48,7 +48,7 @@ GraphMemory::~GraphMemory() {
 
 std::unique_ptr<Program> compile_graph(int ordinal, const Gpu& gpu, std::shared_ptr<GraphMemory> memory,
                                        const std::vector<Kernel>& kernels) {
-  return std::make_unique<Graph>(ordinal, gpu, std::move(memory), kernels);
+  return with_room(gpu.memory, [&] { return std::make_unique<Graph>(ordinal, gpu, memory, kernels); });
 }
 
 }  // namespace heed::cuda

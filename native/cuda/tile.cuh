@@ -150,11 +150,12 @@ struct Sums {
   }
 
   // Adds the product of a from row m on and b from column n on, over the first `depth` values of k. It may run on to a
-  // multiple of 16, and may skip the columns from `columns` on.
-  template <Major MajorA, Major MajorB, class A, class B>
+  // multiple of 16, and may skip the columns from `columns` on. Steps of 16 that are `Unrolled` together share the
+  // arithmetic of their addresses, and take more registers.
+  template <Major MajorA, Major MajorB, int Unrolled = 1, class A, class B>
   HEED_DEVICE void add_product(const A& a, int m, const B& b, int n, int depth, int columns = Columns) {
     if constexpr (sizeof(*a.at(0, 0)) == 2) {
-#pragma unroll 1
+#pragma unroll Unrolled
       for (int k = 0; k < depth; k += 16) {
         uint32_t left[Rows / 16][4];
 #pragma unroll

@@ -8,7 +8,7 @@ import { feedForward } from "../../src/ops/feed-forward.js";
 import { dropoutAddNorm } from "../../src/ops/norm.js";
 import { Adam } from "../../src/optim/index.js";
 import { BATCH, smallModel } from "./helpers.js";
-import { kernelsOf, launchesOf } from "./launches.js";
+import { familyOf, kernelsOf, launchesOf } from "./launches.js";
 
 const device = "cuda";
 const leaf = (shape, dtype = "bfloat16") => randn(shape, { device, dtype, requiresGrad: true });
@@ -73,7 +73,7 @@ test("a feed-forward layer is its six products, and nothing else", () => {
   const weights = [[128, 64], [128], [64, 128], [64]].map((shape) => parameter(randn(shape, { device })));
   const forward = () => autocast("bfloat16", () => feedForward(x, ...weights, "relu"));
   forward(); // makes the weights' bfloat16 copies
-  const families = kernelsOf(() => forward().backward(dy.detach())).map((name) => name.replace(/<.*/, ""));
+  const families = kernelsOf(() => forward().backward(dy.detach())).map(familyOf);
   assert.equal(families, Array(6).fill("hopper_gemm"));
 });
 

@@ -1,6 +1,4 @@
 // Every kernel but attention's, at its edges. The simulated Hopper also says which kernels each case reached.
-import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { arange, autocast, dropoutAdd, rand, randn, tensor } from "../../src/index.js";
@@ -8,7 +6,7 @@ import { launch } from "../../src/native/launch.js";
 import { topLogSoftmax } from "../../src/ops/decoding.js";
 import { AdamW } from "../../src/optim/index.js";
 import { checkRow, same } from "./checks.js";
-import { kernelNames, kernelsOf } from "./launches.js";
+import { definedFamilies, familyOf, kernelNames, kernelsOf } from "./launches.js";
 import { products, setUp } from "./products.js";
 import { rows } from "./rows.js";
 
@@ -132,13 +130,8 @@ testReaching("integers, random numbers and single elements", ["map<int>", "reduc
 
 if (traced) {
   test("those cases reach every kernel but attention's", () => {
-    const folder = join(import.meta.dirname, "../../native/cuda");
-    const files = readdirSync(folder, { recursive: true, encoding: "utf8" }).filter((name) => /\.cuh?$/.test(name));
-    const sources = files
-      .filter((name) => !/(?<!decode_)attention/.test(name))
-      .map((name) => readFileSync(join(folder, name), "utf8"));
-    const defined = new Set(sources.join().match(/\w+(?=_kernel\()/g));
-    const own = [...kernelNames().values()].filter((name) => defined.has(name.replace(/<.*/, "")));
+    const defined = definedFamilies((name) => !/(?<!decode_)attention/.test(name));
+    const own = [...kernelNames().values()].filter((name) => defined.has(familyOf(name)));
     assert.ok(own.length >= reached.size);
     assert.equal(
       own.filter((name) => !reached.has(name)),

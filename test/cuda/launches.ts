@@ -1,6 +1,7 @@
 // The simulator's log of launches, with each kernel named from the addon's symbols.
 import { execFileSync } from "node:child_process";
-import { readFileSync, truncateSync } from "node:fs";
+import { readdirSync, readFileSync, truncateSync } from "node:fs";
+import { join } from "node:path";
 import { synchronize } from "../../src/index.js";
 import { writeScratch } from "../text/helpers.js";
 
@@ -28,6 +29,17 @@ export function kernelNames() {
     if (name) names.set(Number.parseInt(at, 16), name);
   }
   return names;
+}
+
+/** A kernel's name without its template's arguments. */
+export const familyOf = (kernel) => kernel.replace(/<.*/, "");
+
+/** The families that native/cuda defines, in the files whose names pass `filter`. */
+export function definedFamilies(filter = (_name) => true) {
+  const folder = join(import.meta.dirname, "../../native/cuda");
+  const files = readdirSync(folder, { recursive: true, encoding: "utf8" }).filter((name) => /\.cuh?$/.test(name));
+  const sources = files.filter(filter).map((name) => readFileSync(join(folder, name), "utf8"));
+  return new Set(sources.join().match(/\w+(?=_kernel\()/g));
 }
 
 /** What `fn` launched, in order: each `kernel`, its `blocks` and `threads`, and the bytes `read` and `written` in packs. */

@@ -3,7 +3,7 @@ import { readFileSync, truncateSync } from "node:fs";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { beamSearch } from "../../src/generate/index.js";
-import { autocast, linear, memory, ones, randn, scope, synchronize } from "../../src/index.js";
+import { autocast, capture, linear, memory, ones, randn, scope, synchronize } from "../../src/index.js";
 import { Adam } from "../../src/optim/index.js";
 import { trainStep } from "../../src/tasks/translate.js";
 import { empty } from "../../src/tensor/kernels.js";
@@ -11,6 +11,7 @@ import { accumulatedStep } from "../../src/train/translation-step.js";
 import { assertClose, assertThrows, runScript } from "../helpers.js";
 import { writeScratch } from "../text/helpers.js";
 import { BATCH, smallModel } from "./helpers.js";
+import { familyOf, kernelsOf } from "./launches.js";
 
 const trace = writeScratch("trace", "");
 process.env.HEED_SIMULATE_TRACE = trace;
@@ -81,7 +82,29 @@ test("sizes that keep changing cause no wait either, and the cache is given back
   assert.ok(memory("cuda").cachedBytes < cached / 10);
 });
 
-test("Hopper's kernel takes y, dx and dw, and leaves odd shapes to sm_80's and float32 to neither", () => {
+test("a graph takes its memory from the cache, if there is no other", () => {
+  const [x, step] = [ones([2], { device: "cuda" }), capture((y) => y.add(1))];
+  step(x);
+  empty([1792 << 20], { device: "cuda", dtype: "bool" }).dispose();
+  assertClose(step(x), [2, 2]);
+  assert.ok(memory("cuda").cachedBytes < 1 << 20);
+});
+
+test("HEED_CUDA_GENERAL=1 leaves products and attention to the general kernels", () => {
+  const work = `heed.autocast("bfloat16", () => {
+    const on = { device: "cuda" };
+    for (const length of [8, 136]) heed.attention(...Array(3).fill(heed.ones([1, 1, length, 64], on)));
+    heed.ones([104, 64], on).linear(heed.ones([64, 64], on)).data();
+  });`;
+  const special = (general) => {
+    const launched = kernelsOf(() => runScript(work, { HEED_CUDA_GENERAL: general }));
+    return launched.map(familyOf).filter((name) => /(gemm|attention)$/.test(name));
+  };
+  assert.equal(special("0"), ["short_attention", "long_attention", "hopper_gemm"]);
+  assert.equal(special("1"), ["attention", "attention", "gemm"]);
+});
+
+test("Hopper's kernel takes y, dx and dw, and leaves small odd shapes to sm_80's and float32 to neither", () => {
   const instructions = (dtype, rows, width) =>
     eventsOf(() =>
       scope(() => {
@@ -93,7 +116,7 @@ test("Hopper's kernel takes y, dx and dw, and leaves odd shapes to sm_80's and f
       }),
     );
   assert.equal(instructions("bfloat16", 64, 64), ["wait", "wgmma"]);
-  assert.equal(instructions("bfloat16", 64, 65), ["mma", "wait"]);
+  assert.equal(instructions("bfloat16", 63, 63), ["mma", "wait"]);
   assert.equal(instructions("float32", 64, 64), ["wait"]);
 });
 

@@ -60,7 +60,9 @@ test("train uses bfloat16 on the GPU unless told not to, and saves float32 that 
   const expected = await run({});
   assertClose(await run({ device: "cuda", dtype: "float32" }), expected, { rtol: 1e-6 });
   const [explicit, byDefault] = [await run({ device: "cuda", dtype: "bfloat16" }), await run({ device: "cuda" })];
-  assert.ok(byDefault === explicit && byDefault !== expected);
+  // Two runs differ by the order of their atomic sums, and both are further from the CPU's than float32 was.
+  assertClose(byDefault, explicit, { rtol: 1e-3 });
+  assert.ok(Math.abs(byDefault - expected) > 1e-6 * expected);
   assertClose(byDefault, expected, { rtol: 1e-2 });
   assert.ok((await Translator.load(out)).model.parameters().every((x) => x.dtype === "float32"));
 });

@@ -3,7 +3,7 @@ import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { allReduce, broadcast, DataParallel } from "../../src/distributed/index.js";
 import { world } from "../../src/distributed/world.js";
-import { tensor } from "../../src/index.js";
+import { memory, tensor, zeros } from "../../src/index.js";
 import { Adam } from "../../src/optim/index.js";
 import { accumulatedStep } from "../../src/train/translation-step.js";
 import { BATCH, smallModel } from "../cuda/helpers.js";
@@ -12,6 +12,8 @@ import { scratch } from "../text/helpers.js";
 
 process.env.TMPDIR = scratch; // where the simulator's NCCL keeps its files
 world().connected = true;
+
+zeros([1 << 20], { device: "cuda" }).dispose();
 
 let missing: string | undefined;
 try {
@@ -24,6 +26,8 @@ if (missing && !process.env.HEED_SIMULATE) {
   console.log("NCCL has NOT been tested");
   test("without NCCL, a collective says how to get it", () => assert.match(missing, /did not open.*Install NCCL/));
 } else {
+  test("the cache is given back before NCCL takes its buffers", () => assert.ok(memory("cuda").cachedBytes < 1 << 20));
+
   test("NCCL leaves one rank's values as they are", () => {
     for (const dtype of ["float32", "bfloat16", "int32"]) {
       const x = tensor([1, -2, 3], { dtype, device: "cuda" });

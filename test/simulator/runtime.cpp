@@ -28,11 +28,13 @@ namespace {
 
 constexpr int kCards = 2;
 constexpr size_t kGuardBytes = 1024;
+constexpr size_t kGraphBytes = 256 << 20;  // must be free for a graph to be made ready
 
 // Never destroyed, because the addon may free its memory after static objects have gone.
 struct Runtime {
   std::map<const char*, size_t> allocations, pinned;
   std::map<const void*, int> shared_limits;
+  std::set<cudaStream_t> streams;
   size_t used = 0;
   int device = 0;
   std::string failure;  // sticky, as on a real GPU
@@ -198,7 +200,11 @@ cudaError_t cudaMalloc(void** data, size_t bytes) {
   return cudaSuccess;
 }
 
+// It waits for all of the device's streams.
 cudaError_t cudaFree(void* data) {
+  for (const cudaStream_t stream : runtime.streams) {
+    if (stream->device == runtime.device && !stream->capturing) cudaStreamSynchronize(stream);
+  }
   runtime.used -= runtime.allocations.at(static_cast<char*>(data));
   free_block(data);
   return cudaSuccess;
@@ -238,6 +244,7 @@ cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t strea
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
   *stream = new SimulatedStream{runtime.device, {}};
+  runtime.streams.insert(*stream);
   return cudaSuccess;
 }
 
@@ -247,6 +254,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const cudaError_t status = cudaStreamSynchronize(stream);
+  runtime.streams.erase(stream);
   delete stream;
   return status;
 }
@@ -287,6 +295,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph, unsigned long long) {
+  if (memory_bytes() - runtime.used < kGraphBytes) return cudaErrorMemoryAllocation;
   trace("instantiate");
   *ready = new SimulatedGraph(*graph);
   return cudaSuccess;
