@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# bash run.sh OUT [STAGE...] tests and times heed on this machine's GPU. See heed/docs/cuda.md, beside this file.
+set -euo pipefail
+if [ $# -eq 0 ] || [[ $1 == -* ]]; then
+  echo "Usage: bash $0 OUT [STAGE...], where a stage is NAME, NAME=SECONDS or 'NAME ARGUMENT...'" >&2
+  exit 1
+fi
+bundle=$(cd -- "$(dirname -- "$0")" && pwd)
+
+# It runs in a copy, so the bundle may be read-only, and stays small enough to be carried again.
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp -R "$bundle/heed/." "$work"
+chmod -R u+w "$work"
+tar -xzf "$bundle/runtime.tar.gz" -C "$work" --no-same-owner
+
+# In the background, since bash would otherwise hold a scheduler's signal back until Node had ended.
+PATH="$work/bin:$PATH" "$work/bin/node" --import "$work/node_modules/tsx/dist/loader.mjs" "$work/scripts/gpu/main.ts" "$@" &
+trap 'kill $!; wait $!' INT TERM
+wait $!
