@@ -170,7 +170,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 void launch_backward(const Gpu& gpu, const AttentionBackward& given) {
-  if (try_short_attention(gpu, given) || try_hopper_attention(gpu, given)) return;
+  if ((gpu.short_attention && try_short_attention(gpu, given)) || try_hopper_attention(gpu, given)) return;
   const Attention& f = given.forward;
   prepare_sentences(gpu, f, given.dq, given.dk, given.dv);
   const Temporary expected(gpu, DType::Float32, {f.q.shape[0], f.q.shape[1], f.q.shape[2]});

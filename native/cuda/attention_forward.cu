@@ -99,7 +99,7 @@ void prepare_sentences(const Gpu& gpu, const Attention& k, const View& by_query,
 }
 
 void run(const Gpu& gpu, const Attention& given) {
-  if (try_short_attention(gpu, given) || try_hopper_attention(gpu, given)) return;
+  if ((gpu.short_attention && try_short_attention(gpu, given)) || try_hopper_attention(gpu, given)) return;
   prepare_sentences(gpu, given, given.y, {}, {});
   with_tile_type(given, [&](auto element, auto width) {
     using T = decltype(element);
