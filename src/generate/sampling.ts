@@ -39,7 +39,7 @@ function nucleus(chances: Float32Array, share: number): { least: number; ties: n
   while (bin > 0 && mass + bins[bin] < share) mass += bins[bin--];
   const members: number[] = [];
   for (let i = 0; i < bits.length; i++) if (bits[i] >> FINE_BITS === bin) members.push(chances[i]);
-  const sorted = Float32Array.from(members).sort();
+  const sorted = new Float32Array(members).sort();
   let [least, ties] = [0, 0];
   for (let i = sorted.length - 1; i >= 0 && mass < share; i--) {
     ties = sorted[i] === least ? ties + 1 : 1;
@@ -49,9 +49,8 @@ function nucleus(chances: Float32Array, share: number): { least: number; ties: n
   return { least, ties, mass };
 }
 
-/** The index on which a number from [0, 1) falls, among chances that sum to 1. */
-function draw(chances: Float32Array, topP: number, uniform: number): number {
-  let { least, ties, mass } = topP < 1 ? nucleus(chances, topP) : { least: 0, ties: 0, mass: 1 };
+/** The index on which a number from [0, 1) falls, among chances that sum to 1, or within their nucleus. */
+function draw(chances: Float32Array, uniform: number, { least, ties, mass } = { least: 0, ties: 0, mass: 1 }): number {
   let left = uniform * mass;
   let last = 0;
   for (let i = 0; i < chances.length && left >= 0; i++) {
@@ -61,6 +60,23 @@ function draw(chances: Float32Array, topP: number, uniform: number): number {
     last = i;
   }
   return last;
+}
+
+/** `draw` among the likeliest that hold `share`. It overwrites the chances, and as many `indices`. */
+function drawLikely(chances: Float32Array, uniform: number, share: number, indices: Int32Array): number {
+  if (share === 1) return draw(chances, uniform);
+  // Those below this hold less than 1 − share together, and are most of a trained model's tokens.
+  const floor = (1 - share) / chances.length;
+  let count = 0;
+  for (let i = 0; i < chances.length; i++) {
+    const chance = chances[i];
+    chances[count] = chance;
+    indices[count] = i;
+    count += +(chance >= floor); // with no branch to mispredict
+  }
+  if (count === 0) return draw(chances, uniform);
+  const likely = chances.subarray(0, count);
+  return indices[draw(likely, uniform, nucleus(likely, share))];
 }
 
 export class Sampler {
@@ -94,12 +110,20 @@ export class Sampler {
   }
 
   #fromBest({ width, tokens, scores }: Candidates, uniforms: number[]): Candidates {
+    const k = this.#topK;
+    const [keys, chances, indices] = [new Float64Array(k), new Float32Array(k), new Int32Array(k)];
     const places = uniforms.map((uniform, row) => {
       const first = row * width;
-      const byId = Array.from({ length: this.#topK }, (_, rank) => first + rank).sort((a, b) => tokens[a] - tokens[b]);
-      const weights = byId.map((place) => Math.exp((scores[place] - scores[first]) / this.temperature) || 0);
-      const total = weights.reduce((sum, weight) => sum + weight) || 1;
-      return byId[draw(new Float32Array(weights.map((weight) => weight / total)), this.#topP, uniform)];
+      // A key holds a token and its rank, so that sorting them as numbers orders the ranks by token.
+      for (let rank = 0; rank < k; rank++) keys[rank] = tokens[first + rank] * k + rank;
+      keys.sort();
+      let total = 0;
+      for (let i = 0; i < k; i++) {
+        chances[i] = Math.exp((scores[first + (keys[i] % k)] - scores[first]) / this.temperature) || 0;
+        total += chances[i];
+      }
+      for (let i = 0; i < k; i++) chances[i] /= total || 1;
+      return first + (keys[drawLikely(chances, uniform, this.#topP, indices)] % k);
     });
     return {
       width: 1,
@@ -117,8 +141,9 @@ export class Sampler {
     if (this.#chances.length < chances.size) this.#chances = new Float32Array(chances.size);
     download(chances.store, 0, this.#chances.subarray(0, chances.size));
     const width = scores.shape[1];
+    const indices = new Int32Array(this.#topP < 1 ? width : 0);
     const tokens = Int32Array.from(uniforms, (uniform, row) =>
-      draw(this.#chances.subarray(row * width, (row + 1) * width), this.#topP, uniform),
+      drawLikely(this.#chances.subarray(row * width, (row + 1) * width), uniform, this.#topP, indices),
     );
     const drawn = scores.gather(1, tensor(tokens, { shape: [tokens.length, 1], device: scores.device })).data();
     if (processed) return { width: 1, tokens, scores: drawn as Floats };

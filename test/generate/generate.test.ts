@@ -30,6 +30,31 @@ for (const [options, expected] of SAMPLING) {
   });
 }
 
+test("topK and topP draw from just the tokens that sorting would keep, and break ties by id", () => {
+  const smooth = Array.from({ length: 300 }, (_, i) => 4 * Math.sin(i * i));
+  for (const logits of [smooth, smooth.map(Math.round), smooth.map(() => 0)]) {
+    for (const { topK = 300, topP = 1 } of [{ topP: 0.005 }, { topP: 0.605 }, { topK: 40 }, { topK: 40, topP: 0.71 }]) {
+      const ranked = [...logits.keys()].sort((a, b) => logits[b] - logits[a]).slice(0, topK);
+      const mass = (ids) => ids.reduce((sum, id) => sum + Math.exp(logits[id]), 0);
+      const kept = ranked.filter((_, rank) => mass(ranked.slice(0, rank)) < topP * mass(ranked)).sort((a, b) => a - b);
+      // A number in the middle of each kept token's share.
+      const uniform = (i) => (mass(kept.slice(0, i)) + mass([kept[i]]) / 2) / mass(kept);
+      const model = { start: () => ({}), step: () => tensor([logits]).expand([kept.length, 300]) };
+      const found = complete(searchSteps("test", model, kept, 1, { topK, topP, eos: null, maxTokens: 1 }, uniform));
+      assert.equal(
+        found.flatMap(([{ ids }]) => ids),
+        kept,
+      );
+      const all = Math.log(mass([...logits.keys()]));
+      assertNear(
+        found.map(([{ score }]) => score),
+        kept.map((id) => logits[id] - all),
+        1e-5,
+      );
+    }
+  }
+});
+
 test("the seed decides the sample", () => {
   const drawn = (seed) => {
     manualSeed(seed);
