@@ -3,6 +3,9 @@
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { Command } from "commander";
+import { classifyCommand } from "./classify.js";
+import { embedCommand } from "./embed.js";
+import { generateCommand } from "./generate.js";
 import { print } from "./output.js";
 import { plotCommand } from "./plot.js";
 import { scoreCommand } from "./score.js";
@@ -12,7 +15,16 @@ import { translateCommand } from "./translate.js";
 const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
 const program = new Command("heed").version(version).description('The Transformer of "Attention Is All You Need"');
 
-for (const command of [trainCommand, translateCommand, scoreCommand, plotCommand]) program.addCommand(command);
+for (const command of [
+  trainCommand,
+  translateCommand,
+  generateCommand,
+  embedCommand,
+  classifyCommand,
+  scoreCommand,
+  plotCommand,
+])
+  program.addCommand(command);
 
 program
   .command("info")

@@ -1,6 +1,8 @@
 import { Command, Option } from "commander";
-import type { AttentionPlotOptions, Plot, PositionsPlotOptions } from "../plot/index.js";
+import type { AttentionPlotOptions, AttentionTrace, Plot, PositionsPlotOptions } from "../plot/index.js";
+import { showingDownloads } from "./download.js";
 import { count } from "./flags.js";
+import { inFlags, MODEL, REVISION } from "./task.js";
 
 type Plots = typeof import("../plot/index.js");
 
@@ -26,24 +28,42 @@ async function save(out: string, draw: (plots: Plots) => Plot | Promise<Plot>): 
   console.error(`Saved ${out}`);
 }
 
-picture("attention", "heat maps of a model's attention as it translates a sentence")
-  .argument("<directory>", "a model that `heed train` saved")
+type TraceFlags = { target?: string; to?: string; revision?: string };
+
+async function trace(model: string, sentence: string, { target, to, revision }: TraceFlags): Promise<AttentionTrace> {
+  const { traceAttention, tracePretrained } = await import("../plot/index.js");
+  const { findModel } = await import("../pretrained/find.js");
+  const { isPretrained, Translator } = await import("../tasks/translator.js");
+  const directory = await showingDownloads((onProgress) => findModel(model, { revision, onProgress }));
+  if (await isPretrained(directory)) {
+    const { loadPretrained } = await import("../pretrained/load.js");
+    return inFlags(tracePretrained(await loadPretrained(directory), sentence, { target, to }));
+  }
+  if (to !== undefined) throw new Error("this model has one target language, so it does not take --to");
+  return traceAttention(await Translator.load(directory), sentence, { target });
+}
+
+picture("attention", "heat maps of a model's attention as it reads or translates a sentence")
+  .argument(...MODEL)
   .argument("<sentence>", "in quotes")
-  .addOption(new Option("--kind <name>", "which attention (default: cross)").choices(["cross", "encoder", "decoder"]))
+  .addOption(
+    new Option("--kind <name>", "which attention (default: the first of these that the model has)").choices([
+      "cross",
+      "encoder",
+      "decoder",
+    ]),
+  )
   .option("--layer <n>", "counted from 1, or all (default: the last)", countOr("all"))
   .option("--head <n>", "counted from 1, or all, or mean (default: all)", countOr("all", "mean"))
   .option("--target <text>", "a translation for the decoder to read, in place of its own")
-  .action(
-    (
-      directory: string,
-      sentence: string,
-      { out, target, ...flags }: AttentionPlotOptions & { out: string; target?: string },
-    ) =>
-      save(out, async ({ plotAttention, traceAttention }) => {
-        const { Translator } = await import("../tasks/translator.js");
-        return plotAttention(traceAttention(await Translator.load(directory), sentence, { target }), flags);
-      }),
-  );
+  .option("--to <language>", "for a model with several targets")
+  .option(...REVISION)
+  .action((model: string, sentence: string, flags: AttentionPlotOptions & TraceFlags & { out: string }) => {
+    const { out, kind, layer, head } = flags;
+    return save(out, async ({ plotAttention }) =>
+      plotAttention(await trace(model, sentence, flags), { kind, layer, head }),
+    );
+  });
 
 picture("positions", "the sinusoids that tell a model where each token is")
   .option("--length <n>", "how many positions (default: 64)", count)

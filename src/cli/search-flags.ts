@@ -9,11 +9,13 @@ function numberThat(holds: (x: number) => boolean, expected: string): (text: str
   };
 }
 
-/** @param beam what the help gives as the default */
-export function withSearchFlags(command: Command, beam: string): Command {
+export function withSearchFlags(command: Command): Command {
   return command
     .addOption(
-      new Option("--beam <n>", `hypotheses to keep; 1 is greedy (default: ${beam})`)
+      new Option(
+        "--beam <n>",
+        "hypotheses to keep; 1 is greedy (default: as the model's config says, or 5 for heed's own)",
+      )
         .argParser(count)
         .conflicts(["temperature", "topK", "topP"]),
     )

@@ -1,22 +1,50 @@
 // What the commands that run a model share. With one caller and no event loop to spare, they need no worker.
+import { Command } from "commander";
 import type { Batcher } from "../tasks/batcher.js";
 import { InputError } from "../tasks/inputs.js";
-import type { TaskOptions } from "../tasks/thread.js";
+import type { ModelOptions } from "../tasks/protocol.js";
 import type { ReadOptions } from "../text/index.js";
+import { showingDownloads } from "./download.js";
+import { DEVICE, ENCODING } from "./flags.js";
 import { input } from "./input.js";
 
 /** The most results to hold before they are printed: enough to fill several batches with lines of like length. */
 export const WINDOW = 2000;
 
-export type ModelFlags = Pick<TaskOptions, "device">;
+/** The flags of every such command. */
+export type TaskFlags = Pick<ModelOptions, "revision" | "device"> & ReadOptions;
 
+export const REVISION = ["--revision <name>", "a branch, tag or commit of a model on the hub (default: main)"] as const;
+export const TRUNCATE = ["--truncate", "cut text that is longer than the model reads (default: an error)"] as const;
+export const MODEL = ["<model>", "a folder, or a name on the Hugging Face hub"] as const;
+
+export function modelCommand(name: string, description: string): Command {
+  return new Command(name)
+    .description(description)
+    .argument(...MODEL)
+    .option(...REVISION)
+    .option(...ENCODING)
+    .option(...DEVICE);
+}
+
+/** A command's flags less those that every one has. */
+export function ownFlags<Flags extends TaskFlags>({
+  revision,
+  device,
+  encoding,
+  ...own
+}: Flags): Omit<Flags, keyof TaskFlags> {
+  return own;
+}
+
+/** Loads a model for one of the services in tasks/. */
 export async function open<Service>(
-  service: Promise<{ load(model: string, options: TaskOptions, batcher: Batcher): Promise<Service> }>,
+  service: Promise<{ load(model: string, options: ModelOptions, batcher: Batcher): Promise<Service> }>,
   model: string,
-  { device }: ModelFlags,
+  { revision, device }: TaskFlags,
 ): Promise<Service> {
-  const { Batcher } = await import("../tasks/batcher.js");
-  return (await service).load(model, { device }, new Batcher(false));
+  const [{ load }, { Batcher }] = await Promise.all([service, import("../tasks/batcher.js")]);
+  return showingDownloads((onProgress) => load(model, { revision, device, onProgress }, new Batcher(false)));
 }
 
 /** Awaits a call of the library. Its error loses the call's name, and names flags in place of options. */
@@ -36,7 +64,7 @@ export async function inFlags<T>(call: Promise<T>): Promise<T> {
  */
 export async function eachWindow(
   file: string | undefined,
-  flags: ReadOptions,
+  { encoding }: ReadOptions,
   answer: (lines: string[], done: number) => Promise<void>,
   size = WINDOW,
 ): Promise<void> {
@@ -51,7 +79,7 @@ export async function eachWindow(
     }
   }
   await inFlags(attempt([]));
-  for await (const arrived of input(file, flags)) {
+  for await (const arrived of input(file, { encoding })) {
     while (arrived.length > 0) {
       const lines = arrived.splice(0, size);
       await inFlags(attempt(lines));

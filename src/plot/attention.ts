@@ -5,7 +5,7 @@ import type { AttentionTrace } from "./trace.js";
 
 /** Layers and heads are counted from 1. Each that is chosen gets a panel. */
 export interface AttentionPlotOptions {
-  /** Default "cross": the decoder's attention to the source. */
+  /** By default the first of these that the model has. "cross" is the decoder's attention to the source. */
   kind?: "cross" | "encoder" | "decoder";
   /** By default, the last. */
   layer?: number | "all";
@@ -13,6 +13,7 @@ export interface AttentionPlotOptions {
   head?: number | "all" | "mean";
 }
 
+const KINDS = ["cross", "encoder", "decoder"] as const;
 const OP = "plotAttention";
 /** The side of a cell, and the width at which panels wrap, in pixels. */
 const [CELL, PAGE] = [18, 1400];
@@ -51,8 +52,9 @@ function tokenAxis(parameter: string, tokens: readonly string[]): object {
 
 /** Heat maps with a row for each query and a column for each key. */
 export function plotAttention(trace: AttentionTrace, options: AttentionPlotOptions = {}): Plot {
-  const { kind = "cross", head = "all" } = checkOptions(OP, options, ["kind", "layer", "head"]);
-  if (!["cross", "encoder", "decoder"].includes(kind)) {
+  const present = KINDS.filter((each) => trace?.[each]?.length > 0);
+  const { kind = present[0] ?? "cross", head = "all" } = checkOptions(OP, options, ["kind", "layer", "head"]);
+  if (!KINDS.includes(kind)) {
     throw new RangeError(`${OP}: kind must be cross, encoder or decoder, got ${describe(kind)}`);
   }
   if (![trace?.source, trace?.target, trace?.[kind]].every(Array.isArray)) {
@@ -60,8 +62,7 @@ export function plotAttention(trace: AttentionTrace, options: AttentionPlotOptio
   }
   const { source, target, [kind]: layers } = trace;
   if (layers.length === 0) {
-    const others = (["cross", "encoder", "decoder"] as const).filter((other) => trace[other]?.length > 0);
-    const has = others.length > 0 ? `no ${kind} attention, only ${others.join(" and ")}` : "no attention to draw";
+    const has = present.length > 0 ? `no ${kind} attention, only ${present.join(" and ")}` : "no attention to draw";
     throw new RangeError(`${OP}: this model has ${has}`);
   }
   const [title, subtitle, queries, keys] = (
@@ -70,7 +71,7 @@ export function plotAttention(trace: AttentionTrace, options: AttentionPlotOptio
       encoder: ["Encoder self-attention", "Each row attends to the columns.", source, source],
       decoder: [
         "Decoder self-attention",
-        "Rows: tokens written. Columns: tokens read.",
+        source.length > 0 ? "Rows: tokens written. Columns: tokens read." : "Each row attends to the columns.",
         target,
         trace.read ?? ["<s>", ...target.slice(0, -1)],
       ],

@@ -1,5 +1,6 @@
 import { takeLimit } from "./inputs.js";
-import { type CallOptions, Task, type TaskOptions, Thread } from "./thread.js";
+import type { CallOptions, TaskOptions } from "./protocol.js";
+import { Task, Thread } from "./thread.js";
 import type { TranslateOptions, Translation } from "./translation.js";
 
 /** Where an `AsyncTranslator` does its work. */
@@ -7,7 +8,7 @@ export type AsyncTranslatorOptions = TaskOptions;
 
 /** A `Translator` on a worker thread, whose calls share batches. While it is idle, it lets the process exit. */
 export class AsyncTranslator extends Task {
-  /** Starts the thread, and has it open a directory that `train` wrote. */
+  /** Starts the thread, and has it open a directory that `train` wrote, or a pretrained model by its folder or name. */
   static async load(model: string, options: AsyncTranslatorOptions = {}): Promise<AsyncTranslator> {
     return new AsyncTranslator(await Thread.start("AsyncTranslator", model, options));
   }

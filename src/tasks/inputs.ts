@@ -47,6 +47,12 @@ export function checkSwitch(op: string, name: string, value: boolean | undefined
   throw new TypeError(`${op}: ${name} must be true or false, got ${describe(value)}`);
 }
 
+/** For text that is longer than the model reads. */
+export interface ReadingOptions {
+  /** Cut it. By default it is an error. */
+  truncate?: boolean;
+}
+
 /** How a caller hears that an output was cut short. */
 export interface LimitOptions {
   /** Called with the index of each input whose output reached the limit on tokens. By default a warning is printed. */

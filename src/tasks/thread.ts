@@ -1,28 +1,11 @@
 // The caller's side of a task: it hands calls to a worker thread, and loads nothing that the worker does.
 import { Worker } from "node:worker_threads";
-import type { Device } from "../native/devices.js";
 import { describe } from "../tensor/describe.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkFunction, checkOptions } from "../tensor/options.js";
 import { charactersIn, plain } from "./inputs.js";
-import type { Answer, Request, ServiceName } from "./worker.js";
+import type { Answer, CallOptions, Request, ServiceName, TaskOptions } from "./protocol.js";
 
-/** What every call of a task takes. */
-export interface CallOptions {
-  /** An abort rejects the call with the signal's reason, and stops its work. */
-  signal?: AbortSignal;
-}
-
-/** Which model a task opens, and where it runs. */
-export interface TaskOptions extends CallOptions {
-  device?: Device;
-  /** For the worker's CPU kernels. By default, as many as any thread starts with. */
-  threads?: number;
-}
-
-/** Those that go to the loading of the model. */
-export type ModelOptions = Omit<TaskOptions, "threads">;
-
-const LOAD_KEYS = ["device", "threads", "signal"];
+const LOAD_KEYS = ["revision", "device", "threads", "onProgress", "signal"];
 
 /** What may wait for an answer at one time. A call with no text counts as one. */
 const QUEUE = { texts: 1_000_000, characters: 250_000_000 };
@@ -72,11 +55,13 @@ export class Thread {
   /** Starts a thread for the class called `name`, and has it open the model. */
   static async start(name: ServiceName, model: string, options: TaskOptions): Promise<Thread> {
     const op = `${name}.load`;
-    const { threads } = checkOptions(op, options, LOAD_KEYS);
+    const { onProgress, ...others } = checkOptions(op, options, LOAD_KEYS);
+    const { threads } = others;
+    if (onProgress !== undefined) checkFunction(`${op}: onProgress`, onProgress);
     if (threads !== undefined) checkCount(op, "threads", threads, 1);
     const thread = new Thread(name);
     try {
-      await thread.call("load", [name, model], options);
+      await thread.call("load", [name, model], others, onProgress);
       return thread;
     } catch (error) {
       thread.close();
@@ -84,8 +69,17 @@ export class Thread {
     }
   }
 
-  /** Calls a method of the worker's service, with `args`, of which the first holds the texts, and the options. */
-  call<T>(method: string, args: unknown[], given: CallOptions, onEvent?: Waiting["onEvent"]): Promise<T> {
+  /**
+   * Calls a method of the worker's service, with `args`, of which the first holds the texts, and the options.
+   * @param left aborts it too, when a stream's reader leaves
+   */
+  call<T>(
+    method: string,
+    args: unknown[],
+    given: CallOptions,
+    onEvent?: Waiting["onEvent"],
+    left?: AbortSignal,
+  ): Promise<T> {
     return new Promise((resolve, reject) => {
       if (this.#ended) throw this.#ended;
       const { signal, ...options } = plain(method, given);
@@ -109,6 +103,7 @@ export class Thread {
       this.#queued.texts += texts;
       this.#queued.characters += characters;
       if (signal) abortsOf(signal).add(abort);
+      left?.addEventListener("abort", abort);
       this.#worker.ref();
     });
   }

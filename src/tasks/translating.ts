@@ -1,19 +1,20 @@
 // Translation through a batcher: what an AsyncTranslator's thread and `heed translate` run.
+import { findModel } from "../pretrained/find.js";
 import type { Batcher } from "./batcher.js";
+import type { Caller, ModelOptions } from "./protocol.js";
 import type { Search } from "./searching.js";
-import type { ModelOptions } from "./thread.js";
-import { type Method, type TranslateOptions, type Translation, TranslationCall } from "./translation.js";
-import { Translator } from "./translator.js";
-import type { Caller } from "./worker.js";
+import { type Engine, type TranslateOptions, type Translation, TranslationCall } from "./translation.js";
+import { isPretrained, Translator } from "./translator.js";
 
-/** A model with its tokenizer. */
-export interface Engine {
-  method(op: string, n: number, options: TranslateOptions): Method;
-  sources(texts: string[], options: TranslateOptions): Promise<number[][]>;
-  texts(translations: number[][]): Promise<string[]>;
-}
-
-function engineOf(translator: Translator): Engine {
+/** Each kind of model imports only what it needs. */
+async function openEngine(name: string, { revision, onProgress, signal, ...options }: ModelOptions): Promise<Engine> {
+  const directory = await findModel(name, { revision, onProgress, signal });
+  if (await isPretrained(directory)) {
+    const { loadPretrained } = await import("../pretrained/load.js");
+    const { pretrainedEngine } = await import("./pretrained-translation.js");
+    return pretrainedEngine(name, await loadPretrained(directory, { ...options, onProgress, signal }));
+  }
+  const translator = await Translator.load(directory, options);
   return {
     method: (...args) => translator.method(...args),
     sources: async (texts) => texts.map((text) => translator.source(text)),
@@ -28,7 +29,7 @@ export interface Translating {
 }
 
 export async function load(name: string, options: ModelOptions, batcher: Batcher): Promise<Translating> {
-  const engine = engineOf(await Translator.load(name, { device: options.device }));
+  const engine = await openEngine(name, options);
 
   async function lists(
     op: string,

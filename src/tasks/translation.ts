@@ -65,6 +65,13 @@ export interface Method {
   searchFor(source: number[]): Search;
 }
 
+/** A model with its tokenizer. */
+export interface Engine {
+  method(op: string, n: number, options: TranslateOptions): Method;
+  sources(texts: string[], options: TranslateOptions): Promise<number[][]>;
+  texts(translations: number[][]): Promise<string[]>;
+}
+
 /** A line or a sentence. One that goes to no search stays as it is. */
 export interface Part {
   text: string;

@@ -2,7 +2,8 @@ import { checkBeam } from "../generate/beam.js";
 import type { TransformerModel, TranslationModel } from "../models/index.js";
 import { type Stepwise, search, translationLimit, writesAtOnce } from "../models/search.js";
 import { checkDevice, type Device } from "../native/devices.js";
-import { type LoadedModel, loadModel } from "../pretrained/directory.js";
+import { loadModel } from "../pretrained/directory.js";
+import { has, jsonObject, readOptional } from "../pretrained/folder.js";
 import { checkOptions } from "../tensor/options.js";
 import { isBlank, type TrainedOn } from "../text/sentences.js";
 import { tidySource } from "../text/spacing.js";
@@ -31,6 +32,12 @@ function checkSuits(op: string, model: TranslationModel, options: TranslateOptio
   } else if ((options.lengthPenalty ?? options.maxTokens) !== undefined) {
     throw new Error(`${op}: a nat model predicts the length, so it takes no length penalty and no limit on tokens`);
   }
+}
+
+/** Whether a folder holds a model in the hub's layout. Any other is taken for heed's own, whose loader says what it lacks. */
+export async function isPretrained(directory: string): Promise<boolean> {
+  if (has(directory, "adapter_config.json")) return true;
+  return (await readOptional(directory, "config.json", jsonObject))?.model_type !== undefined;
 }
 
 /** For a directory that does not say what its model was trained on. */
@@ -63,7 +70,9 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
   ): Promise<Translator<Model>> {
     const { device = "cpu" } = checkOptions("Translator.load", options, ["device"]);
     checkDevice(device);
-    const { model, tokenizer, trainedOn }: LoadedModel & { trainedOn?: TrainedOn } = await loadModel(directory);
+    if (await isPretrained(directory))
+      throw new Error(`Translator.load: ${directory} is a pretrained model, which AsyncTranslator runs`);
+    const { model, tokenizer, trainedOn } = await loadModel(directory);
     return new Translator(model.to(device) as Model, tokenizer, trainedOn);
   }
 

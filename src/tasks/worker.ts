@@ -1,25 +1,16 @@
 // The thread behind every task. It opens one service, and answers each call as soon as that is done.
 import { type MessagePort, parentPort } from "node:worker_threads";
+import type { DownloadProgress } from "../pretrained/hub/cache.js";
 import { Batcher } from "./batcher.js";
-import type { TaskOptions } from "./thread.js";
+import type { Answer, Caller, Request, ServiceName, TaskOptions } from "./protocol.js";
 
 /** Only the one that is asked for is imported. */
 const SERVICES = {
   AsyncTranslator: () => import("./translating.js"),
+  Classifier: () => import("./classifying.js"),
+  Embedder: () => import("./embedding.js"),
+  TextGenerator: () => import("./generating.js"),
 };
-
-export type ServiceName = keyof typeof SERVICES;
-
-export type Request = { id: number; method: string; args: unknown[] } | { abort: number } | "close";
-
-/** Any number of events, and then what the call returned or threw. */
-export type Answer = { id: number } & ({ event: unknown } | { value: unknown } | { error: unknown });
-
-/** The last argument of a service's methods. */
-export interface Caller<Event = never> {
-  signal?: AbortSignal;
-  onEvent?: (event: Event) => void;
-}
 
 type Service = Record<string, (...args: unknown[]) => Promise<unknown>>;
 
@@ -28,20 +19,28 @@ const calls = new Map<number, AbortController>();
 let closing = false;
 
 let service = {
-  async load(name: ServiceName, model: string, { threads, ...options }: TaskOptions): Promise<void> {
+  async load(
+    name: ServiceName,
+    model: string,
+    { threads, ...given }: TaskOptions,
+    caller: Caller<DownloadProgress>,
+  ): Promise<void> {
     if (threads !== undefined) (await import("../native/runtime.js")).setThreads(threads);
+    const options = { ...given, signal: caller.signal, onProgress: caller.onEvent };
     service = (await (await SERVICES[name]()).load(model, options, new Batcher(true))) as unknown as Service;
   },
 } as unknown as Service;
 
+const send = (message: Answer): void => port.postMessage(message);
+
 async function answer(id: number, method: string, args: unknown[]): Promise<void> {
   const controller = new AbortController();
   calls.set(id, controller);
-  const caller: Caller<unknown> = { signal: controller.signal, onEvent: (event) => port.postMessage({ id, event }) };
+  const caller: Caller<unknown> = { signal: controller.signal, onEvent: (event) => send({ id, event }) };
   try {
-    port.postMessage({ id, value: await service[method](...args, caller) });
+    send({ id, value: await service[method](...args, caller) });
   } catch (error) {
-    port.postMessage({ id, error });
+    send({ id, error });
   }
   calls.delete(id);
 }

@@ -188,7 +188,7 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
 
   /** The loss without label smoothing, and the BLEU of greedy translations. */
   async #validate(
-    { model, tokenizer }: LoadedModel,
+    { model, tokenizer, trainedOn }: LoadedModel,
     { batchTokens, dtype, tokenize }: Recipe,
     corpus: Corpus,
   ): Promise<Scores> {
@@ -199,7 +199,8 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
     const [translations, references]: string[][] = [[], []];
     for (const indices of planBatches(corpus, { batchTokens: SEARCH_TOKENS })) {
       const { source, sourceOffsets, labels, targetOffsets } = packBatch(corpus, indices);
-      const found = autocast(dtype, () => search(model, sentences(source, sourceOffsets), 1, { beam: 1 }));
+      const options = { beam: 1, longestTarget: trainedOn?.longestTarget };
+      const found = autocast(dtype, () => search(model, sentences(source, sourceOffsets), 1, options));
       translations.push(...found.map(([best]) => tokenizer.decode(best?.ids ?? [])));
       references.push(...sentences(labels, targetOffsets).map((ids) => tokenizer.decode(ids)));
       await setImmediate();

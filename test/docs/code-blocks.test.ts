@@ -9,7 +9,7 @@ import { blocksOf, compile, page, ROOT, run } from "./helpers.js";
 const MAIN = join(ROOT, "dist/cli/main.js");
 const GUIDES = ["training.md", "pytorch.md", "plots.md", "models.md"];
 /** Their programs need a GPU, several ranks or a model from the hub. */
-const NOT_RUN = ["cuda.md", "distributed.md"];
+const NOT_RUN = ["cuda.md", "distributed.md", "tasks.md"];
 
 test("every TypeScript example compiles strictly, runs, and prints what its comments say", () => {
   const pages = [
@@ -43,8 +43,7 @@ test("the flags that the docs list are the ones that exist", () => {
   const flagsIn = (text) => [...new Set(text.match(/--[a-z][a-z-]+/g))].filter((flag) => flag !== "--help").sort();
   for (const [command, name, heading] of [
     ["train", "training.md", "Flags"],
-    ["translate", "cli.md", "heed translate"],
-    ["score", "cli.md", "heed score"],
+    ...["translate", "generate", "embed", "classify", "score"].map((name) => [name, "cli.md", `heed ${name}`]),
     ...["attention", "positions", "training"].map((kind) => [`plot ${kind}`, "plots.md", `heed plot ${kind}`]),
   ]) {
     const section = page(name)

@@ -1,8 +1,11 @@
+import { rejects } from "node:assert/strict";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { plotAttention, traceAttention } from "../../src/plot/index.js";
+import { plotAttention, traceAttention, tracePretrained } from "../../src/plot/index.js";
+import { loadPretrained } from "../../src/pretrained/load.js";
 import { Translator } from "../../src/tasks/translate.js";
 import { assertNear, leaked } from "../nn/helpers.js";
+import { folderOf } from "../tasks/helpers.js";
 import { FIXTURE } from "../train/helpers.js";
 import { textsOf } from "./helpers.js";
 
@@ -96,6 +99,31 @@ test("bad input is named", () => {
     () => plotAttention({ source, target: source, cross: [[source.map(() => Array(400).fill(0))]] }),
     /160000 cells/,
   );
+});
+
+test("a pretrained model shows each attention that it has, and the first is drawn by default", async () => {
+  const trace = async (name, options) => tracePretrained(await loadPretrained(folderOf(name)), "A dog.", options);
+  for (const [name, options, kinds] of [
+    ["t5", { to: "de" }, ["cross", "encoder", "decoder"]],
+    ["marian", { to: "fr", target: "Ein Hund" }, ["cross", "encoder", "decoder"]],
+    ["bert", {}, ["encoder"]],
+    ["bart-classifier", {}, ["encoder"]],
+    ["llama", {}, ["decoder"]],
+  ]) {
+    const found = await trace(name, options);
+    assert.equal(
+      ["cross", "encoder", "decoder"].filter((kind) => found[kind].length > 0),
+      kinds,
+    );
+    assert.match(plotAttention(found).spec.title.text.toLowerCase(), kinds[0]);
+    for (const kind of kinds) {
+      plotAttention(found, { kind, layer: "all" }); // which checks the weights against the tokens
+      assert.ok(found[kind].flat(2).every((row) => Math.abs(row.reduce((a, b) => a + b) - 1) < 1e-5));
+    }
+    if (options.to) assert.match(found.source.join(""), name === "t5" ? "German" : ">>fr<<");
+  }
+  await rejects(trace("marian"), /translates into de, fr/);
+  await rejects(trace("bert", { target: "a" }), /only an encoder-decoder/);
 });
 
 test.run();

@@ -65,7 +65,7 @@ test("close answers the calls made before it, and refuses later ones", async () 
 });
 
 test("a model that cannot be loaded is reported", async () => {
-  await rejects(AsyncTranslator.load("nowhere"), /nowhere is not a model directory/);
+  await rejects(AsyncTranslator.load("./nowhere"), /nowhere is not a model directory/);
   await rejects(AsyncTranslator.load(FIXTURE, { threads: 0 }), /threads must be a whole number/);
 });
 

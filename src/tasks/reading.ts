@@ -1,0 +1,71 @@
+// How the tasks give text to a pretrained model.
+import { noGrad } from "../autograd/mode.js";
+import type { ForwardOptions, PretrainedModel } from "../models/pretrained.js";
+import { pack } from "../ops/packing.js";
+import type { Pretrained } from "../pretrained/load.js";
+import type { Encoding, PretrainedTokenizer, TextOrPair } from "../pretrained/tokenizer.js";
+import { tensor } from "../tensor/create.js";
+import { scope } from "../tensor/scope.js";
+import type { Tensor } from "../tensor/tensor.js";
+import type { Item, Work } from "./batcher.js";
+import { InputError } from "./inputs.js";
+
+/** T5 was trained on so many tokens, though its positions have no end. */
+const USUAL_CONTEXT = 512;
+
+/** The most tokens that a model reads. */
+export function contextOf({ model, tokenizer }: Pretrained): number {
+  return [model.maxLength, tokenizer.maxLength].find(Number.isFinite) ?? USUAL_CONTEXT;
+}
+
+export function tooLong(noun: string, index: number, tokens: number, limit: number): InputError {
+  const problem = `has ${tokens} tokens, and the model reads ${limit}: shorten it, or set the option "truncate"`;
+  return new InputError(noun, index + 1, problem);
+}
+
+/** A text to be read in one pass, and what the model made of it. */
+export interface Reading extends Item, Pick<Encoding, "ids" | "typeIds"> {
+  output?: Float32Array;
+}
+
+/** The readings of `texts`, which follow `start` others. One that is too long is refused, unless it may be cut. */
+export async function readingsOf(
+  tokenizer: PretrainedTokenizer,
+  texts: readonly TextOrPair[],
+  start: number,
+  { limit, truncate }: { limit: number; truncate?: boolean },
+): Promise<Reading[]> {
+  return (await tokenizer.encodeTexts(texts, { truncate: limit })).map(({ ids, typeIds, fullLength }, i) => {
+    if (fullLength > limit && !truncate) throw tooLong("text", start + i, fullLength, limit);
+    if (fullLength === 0) throw new InputError("text", start + i + 1, "has no tokens");
+    return { ids, typeIds, size: ids.length };
+  });
+}
+
+/** One pass over a batch, laid end to end with no padding. `outputs` gives each text's. */
+export function readingWork(
+  op: string,
+  { device }: PretrainedModel,
+  outputs: (ids: Tensor, options: ForwardOptions, offsets: number[]) => Float32Array[],
+): Work<Reading> {
+  const onDevice = (values: number[]): Tensor => tensor(Int32Array.from(values), { device });
+  return {
+    key: op,
+    run(jobs) {
+      const { ids, offsets } = pack(jobs.map(({ item }) => item.ids));
+      const types = jobs.flatMap(({ item }) => item.typeIds);
+      const typeIds = (): Tensor | undefined => (types.includes(1) ? onDevice(types) : undefined);
+      const found = noGrad(() => scope(() => outputs(onDevice(ids), { offsets, typeIds: typeIds() }, offsets)));
+      for (const [i, output] of found.entries()) {
+        if (!output.every(Number.isFinite)) throw new Error(`${op}: the model's output holds NaN or Infinity`);
+        jobs[i].item.output = output;
+      }
+    },
+  };
+}
+
+/** A copy of each text's rows of `x`, which by default has one for each. */
+export function rowsOf(x: Tensor, offsets = Array.from({ length: x.shape[0] + 1 }, (_, i) => i)): Float32Array[] {
+  const [values, width] = [x.to("float32").data() as Float32Array, x.shape[1]];
+  return offsets.slice(1).map((end, i) => values.slice(offsets[i] * width, end * width));
+}
