@@ -15,7 +15,7 @@ export * from "./ops/index.js";
 export { arange, full, ones, type TensorData, type TensorOptions, tensor, zeros } from "./tensor/create.js";
 export type { DType } from "./tensor/dtype.js";
 export type { Shape } from "./tensor/layout.js";
-export { memory, resetPeakMemory } from "./tensor/memory.js";
+export { memory, releaseMemory, resetPeakMemory } from "./tensor/memory.js";
 export { getRngState, manualSeed, type RngState, rand, randn, setRngState } from "./tensor/random.js";
 export type { NestedArray } from "./tensor/read.js";
 export { keep, scope } from "./tensor/scope.js";

@@ -33,6 +33,21 @@ for (const [root, pattern, locate] of [
   });
 }
 
+test("no two files of src/ import each other, directly or by way of others", () => {
+  const importsOf = (file) =>
+    [...read(`src/${file}`).matchAll(/(?:from |import )"(\.[^"]*)\.js"/g)].map(([, path]) =>
+      join(dirname(file), `${path}.ts`),
+    );
+  const [done, cycles] = [new Set(), []];
+  const visit = (file, path) => {
+    if (path.includes(file)) cycles.push([...path.slice(path.indexOf(file)), file].join(" → "));
+    else if (!done.has(file)) for (const next of new Set(importsOf(file))) visit(next, [...path, file]);
+    done.add(file);
+  };
+  for (const file of filesIn("src")) visit(file, []);
+  assert.equal(cycles, []);
+});
+
 /** What a source file exports, as [name, the file that declares it]. */
 function exportsOf(file) {
   const text = read(file);

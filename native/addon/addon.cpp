@@ -3,11 +3,13 @@
 #include <sys/file.h>
 
 #include <cerrno>
+#include <chrono>
 #include <map>
 
 #include "addon/signatures.h"
 #include "collective/collective.h"
 #include "cpu/device.h"
+#include "cpu/host.h"
 #include "cpu/thread_pool.h"
 #include "cuda/device.h"
 
@@ -15,6 +17,10 @@ namespace heed {
 namespace {
 
 using Arguments = const Napi::CallbackInfo&;
+
+// A cached block that lies unused for this long goes back to the system. Far longer than a step, so none does in a
+// loop.
+constexpr double kAgingSeconds = 20;
 
 double number(Napi::Value value) { return value.As<Napi::Number>().DoubleValue(); }
 
@@ -44,15 +50,20 @@ Napi::Array strings(Napi::Env env, const Names& names) {
 class Addon : public Napi::Addon<Addon> {
  public:
   Addon(Napi::Env env, Napi::Object exports) : buffers_(env) {
-    std::vector<const char*> kernels;
-    for (const Signature& signature : signatures()) kernels.push_back(signature.name);
+    std::vector<const char*> kernels, gpu_kernels;
+    for (const Signature& signature : signatures()) {
+      kernels.push_back(signature.name);
+      if (!signature.cpu_only) gpu_kernels.push_back(signature.name);
+    }
 #define HEED_X(name, domain, expression) #name,
     const char* const functions[] = {HEED_FUNCTIONS(HEED_X)};
 #undef HEED_X
     exports["kernels"] = strings(env, kernels);
+    exports["gpuKernels"] = strings(env, gpu_kernels);
     exports["functions"] = strings(env, functions);
     exports["instructionSets"] = strings(env, cpu::instruction_sets());
     exports["maxThreads"] = cpu::kMaxThreads;
+    exports["agingSeconds"] = kAgingSeconds;
     exports["builder"] = HEED_BUILDER;
 #ifdef __clang__
     exports["compiler"] = __VERSION__;
@@ -74,6 +85,8 @@ class Addon : public Napi::Addon<Addon> {
     define<&Addon::synchronize>(exports, "synchronize");
     define<&Addon::memory>(exports, "memory");
     define<&Addon::reset_peak>(exports, "resetPeak");
+    define<&Addon::release_memory>(exports, "releaseMemory");
+    define<&Addon::age_memory>(exports, "ageMemory");
     define<&Addon::join_ranks>(exports, "joinRanks");
     define<&Addon::leave_ranks>(exports, "leaveRanks");
     define<&Addon::lock_file>(exports, "lockFile");
@@ -188,6 +201,7 @@ class Addon : public Napi::Addon<Addon> {
     Reader reader(static_cast<double*>(data), whole_number(number(info[1]), 0, bytes / 8), buffers_);
     const Kernel kernel = read_kernel(reader);
     reader.finish().launch(kernel);
+    if (++launches_ % 64 == 0) age(kAgingSeconds);
     return {};
   }
 
@@ -204,6 +218,7 @@ class Addon : public Napi::Addon<Addon> {
     const auto& recording = buffers_.find(number(info[0])).recording;
     require(bool(recording), "no such recording");
     recording->replay(buffers_);
+    age(kAgingSeconds);
     return {};
   }
 
@@ -228,6 +243,39 @@ class Addon : public Napi::Addon<Addon> {
     return {};
   }
 
+  // Calls `shrink` on each pool of one device, or of all, once the blocks of collected tensors are back in them.
+  template <class F>
+  void shrink_pools(const Place* only, const F& shrink) {
+    buffers_.sweep();
+    size_t freed = 0;
+    for (auto& [number, place] : places_) {
+      if (only && only != &place) continue;
+      freed += shrink(place.device->memory());
+      if (number < 0) freed += shrink(cpu::workspace_pool());
+    }
+    if (freed == 0) return;
+    buffers_.forget_peak();
+    cpu::return_free_pages();
+  }
+
+  Napi::Value release_memory(Arguments info) {
+    shrink_pools(info[0].IsUndefined() ? nullptr : &place(info[0]), [](MemoryPool& pool) { return pool.clear(); });
+    return {};
+  }
+
+  // A timer calls this while JavaScript is idle, and launches do while it is busy.
+  void age(double seconds) {
+    const auto now = std::chrono::steady_clock::now();
+    if (std::chrono::duration<double>(now - aged_).count() < seconds) return;
+    aged_ = now;
+    shrink_pools(nullptr, [](MemoryPool& pool) { return pool.age(); });
+  }
+
+  Napi::Value age_memory(Arguments info) {
+    age(number(info[0]));
+    return {};
+  }
+
   Napi::Value join_ranks(Arguments info) {
     const collective::Ranks& ranks = collective::join(info[0].As<Napi::String>(), info[1].As<Napi::Boolean>());
     Napi::Object result = Napi::Object::New(info.Env());
@@ -249,6 +297,8 @@ class Addon : public Napi::Addon<Addon> {
     return Napi::Boolean::New(info.Env(), flock(file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK);
   }
 
+  size_t launches_ = 0;
+  std::chrono::steady_clock::time_point aged_ = std::chrono::steady_clock::now();
   std::map<int, Place> places_;
   Buffers buffers_;  // after the devices, so that it is destroyed before them
 };

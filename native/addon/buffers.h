@@ -42,6 +42,8 @@ class Buffers {
   void attach(double handle, std::unique_ptr<Recording> recording);
   // Releases the blocks whose owners have been collected.
   void sweep();
+  // Lets the collector hear again of heights that it has heard of before.
+  void forget_peak() { report(live_bytes_); }
 
  private:
   size_t slot_of(double handle) const;

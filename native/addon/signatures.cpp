@@ -19,26 +19,26 @@ DropoutMask dropout_mask(Reader& r) {
   return mask;
 }
 
-Kernel map(Reader& r) {
+auto map(Reader& r) {
   return Map{r.choice<Function>(),
              r.view("*", Types::Any),
              {r.optional("*", Types::Any), r.optional("*", Types::Any), r.optional("*", Types::Any)},
              {r.number(), r.number(), r.number()}};
 }
 
-Kernel reduce(Reader& r) {
+auto reduce(Reader& r) {
   const Reduce k{r.choice<Reduce::Kind>(), r.view("oI", Types::Number), r.view("orI", Types::Number)};
   require((k.y.dtype == DType::Int32) == (k.x.dtype == DType::Int32), "types differ");
   return k;
 }
 
-Kernel scan(Reader& r) {
+auto scan(Reader& r) {
   const Scan k{r.view("orI", Types::Number), r.view("orI", Types::Number), r.flag()};
   require(k.y.dtype == k.x.dtype, "types differ");
   return k;
 }
 
-Kernel rotary(Reader& r) {
+auto rotary(Reader& r) {
   const Rotary k{r.view("*hD"), r.view("*hD"), r.view("*", Types::Int32), r.optional("P"), r.number(),
                  r.flag(),      r.flag()};
   require(k.y.dtype == k.x.dtype && 2 * k.pairs() <= k.x.shape[k.x.rank - 1],
@@ -46,7 +46,7 @@ Kernel rotary(Reader& r) {
   return k;
 }
 
-Kernel gemm(Reader& r) {
+auto gemm(Reader& r) {
   const Gemm k{r.view("*mN"),        r.view("*mk"), r.view("*kn"),     r.optional("N"),
                r.choice<Function>(), r.flag(),      r.optional("*mN"), r.optional("M")};
   require(!k.sums || (k.a.rank == 2 && (k.a.strides[0] == 1 || k.a.shape[0] == 1 || k.a.count() == 0)),
@@ -54,18 +54,18 @@ Kernel gemm(Reader& r) {
   return k;
 }
 
-Kernel softmax(Reader& r) { return Softmax{r.view("rN"), r.view("rN"), r.flag()}; }
+auto softmax(Reader& r) { return Softmax{r.view("rN"), r.view("rN"), r.flag()}; }
 
-Kernel softmax_backward(Reader& r) { return SoftmaxBackward{r.view("rN"), r.view("rN"), r.view("rN"), r.flag()}; }
+auto softmax_backward(Reader& r) { return SoftmaxBackward{r.view("rN"), r.view("rN"), r.view("rN"), r.flag()}; }
 
-Kernel layer_norm(Reader& r) {
+auto layer_norm(Reader& r) {
   const LayerNorm k{r.view("rN"), r.view("r2"),     r.view("rN"),     r.optional("N"), r.optional("N"),
                     r.number(),   r.optional("rN"), r.optional("rN"), dropout_mask(r), r.flag()};
   require(bool(k.sum) == bool(k.residual), "a residual and its sum go together");
   return k;
 }
 
-Kernel layer_norm_backward(Reader& r) {
+auto layer_norm_backward(Reader& r) {
   const LayerNormBackward k{r.view("rN"),     r.optional("N"), r.optional("N"), r.view("rN"),
                             r.view("rN"),     r.view("r2"),    r.optional("N"), r.flag(),
                             r.optional("rN"), dropout_mask(r), r.flag()};
@@ -73,7 +73,7 @@ Kernel layer_norm_backward(Reader& r) {
   return k;
 }
 
-Kernel cross_entropy(Reader& r) {
+auto cross_entropy(Reader& r) {
   return CrossEntropy{r.optional("r"),
                       r.optional("rN"),
                       r.view("rN"),
@@ -83,19 +83,19 @@ Kernel cross_entropy(Reader& r) {
                       whole_number(r.number(), INT32_MIN, INT32_MAX)};
 }
 
-Kernel dropout(Reader& r) { return Dropout{r.view("rN"), r.view("rN"), r.optional("rN"), dropout_mask(r)}; }
+auto dropout(Reader& r) { return Dropout{r.view("rN"), r.view("rN"), r.optional("rN"), dropout_mask(r)}; }
 
-Kernel random(Reader& r) { return Random{r.view("N"), stream(r), r.flag()}; }
+auto random(Reader& r) { return Random{r.view("N"), stream(r), r.flag()}; }
 
-Kernel gather(Reader& r) {
+auto gather(Reader& r) {
   const Gather k{r.view("oji", Types::Any), r.view("oni", Types::Any), r.view("oji", Types::Int32)};
   require(k.y.dtype == k.x.dtype, "types differ");
   return k;
 }
 
-Kernel scatter_add(Reader& r) { return ScatterAdd{r.view("oni"), r.view("oji"), r.view("oji", Types::Int32)}; }
+auto scatter_add(Reader& r) { return ScatterAdd{r.view("oni"), r.view("oji"), r.view("oji", Types::Int32)}; }
 
-Kernel top_k(Reader& r) {
+auto top_k(Reader& r) {
   const TopK k{r.view("rK", Types::Int32), r.optional("rK"), r.view("rN", Types::Number)};
   require(!k.log_probabilities || k.x.dtype != DType::Int32, "types differ");
   require(k.indices.shape[1] <= k.x.shape[1] && k.x.shape[1] <= INT32_MAX, "k or the row is too long");
@@ -143,16 +143,16 @@ Attention attention_arguments(Reader& r) {
   return k;
 }
 
-Kernel attention(Reader& r) { return attention_arguments(r); }
+auto attention(Reader& r) { return attention_arguments(r); }
 
-Kernel attention_backward(Reader& r) {
+auto attention_backward(Reader& r) {
   const AttentionBackward k{r.view("bhiD"),     r.view("bgjD"), r.view("bgjE"),
                             r.optional("bhxy"), r.view("bhie"), attention_arguments(r)};
   require(!k.dmask || k.forward.mask, "a gradient has no mask");
   return k;
 }
 
-Kernel attention_step(Reader& r) {
+auto attention_step(Reader& r) {
   const AttentionStep k{r.view("bhE"),
                         r.view("tgD"),
                         r.view("tgE"),
@@ -173,7 +173,7 @@ Kernel attention_step(Reader& r) {
   return k;
 }
 
-Kernel adam(Reader& r) {
+auto adam(Reader& r) {
   Adam k;
   do {
     r.forget('n');
@@ -185,37 +185,42 @@ Kernel adam(Reader& r) {
   return k;
 }
 
-Kernel exchange(Reader& r) {
+auto exchange(Reader& r) {
   const Collective k{r.choice<Collective::Kind>(), r.view("N", Types::Any),
                      int(whole_number(r.number(), 0, collective::ranks().size - 1))};
   require(k.kind >= Collective::Kind::Broadcast || size_of(k.x.dtype) >= 4, "that type cannot be reduced");
   return k;
 }
 
+template <auto read>
+Signature signature(const char* name) {
+  return {name, [](Reader& r) -> Kernel { return read(r); }, kCpuOnly<std::invoke_result_t<decltype(read), Reader&>>};
+}
+
 }  // namespace
 
 const std::vector<Signature>& signatures() {
   static const std::vector<Signature> list = {
-      {"map", map},
-      {"reduce", reduce},
-      {"scan", scan},
-      {"rotary", rotary},
-      {"gemm", gemm},
-      {"softmax", softmax},
-      {"softmaxBackward", softmax_backward},
-      {"layerNorm", layer_norm},
-      {"layerNormBackward", layer_norm_backward},
-      {"crossEntropy", cross_entropy},
-      {"dropout", dropout},
-      {"random", random},
-      {"gather", gather},
-      {"scatterAdd", scatter_add},
-      {"topk", top_k},
-      {"attention", attention},
-      {"attentionBackward", attention_backward},
-      {"attentionStep", attention_step},
-      {"adam", adam},
-      {"collective", exchange},
+      signature<map>("map"),
+      signature<reduce>("reduce"),
+      signature<scan>("scan"),
+      signature<rotary>("rotary"),
+      signature<gemm>("gemm"),
+      signature<softmax>("softmax"),
+      signature<softmax_backward>("softmaxBackward"),
+      signature<layer_norm>("layerNorm"),
+      signature<layer_norm_backward>("layerNormBackward"),
+      signature<cross_entropy>("crossEntropy"),
+      signature<dropout>("dropout"),
+      signature<random>("random"),
+      signature<gather>("gather"),
+      signature<scatter_add>("scatterAdd"),
+      signature<top_k>("topk"),
+      signature<attention>("attention"),
+      signature<attention_backward>("attentionBackward"),
+      signature<attention_step>("attentionStep"),
+      signature<adam>("adam"),
+      signature<exchange>("collective"),
   };
   return list;
 }

@@ -10,6 +10,7 @@ namespace heed {
 struct Signature {
   const char* name;
   Kernel (*read)(Reader& reader);
+  bool cpu_only;
 };
 
 // JavaScript names a kernel by its place in this list.

@@ -5,12 +5,21 @@
 // The floating operands of a kernel are all float64, or any mix of float32 and bfloat16, which is computed in float32.
 #pragma once
 
+#include <type_traits>
 #include <variant>
 #include <vector>
 
 #include "core/functions.h"
 #include "core/philox.h"
 #include "core/view.h"
+
+// In a kernel's struct: the views that the CPU must widen from bfloat16 for it, after a count of how many of the first
+// of them are written. A kernel that reads and writes bfloat16 itself lists none.
+#define HEED_WIDENED(...)       \
+  template <class F>            \
+  void widened(const F& then) { \
+    then(__VA_ARGS__);          \
+  }
 
 namespace heed {
 
@@ -19,6 +28,7 @@ struct Map {
   Function function;
   View y, inputs[3];
   double constants[3];
+  HEED_WIDENED(0)
 };
 
 // What a Map computes in: float64, float32 or int32. That is the widest type among its inputs, or its output's if they
@@ -32,12 +42,14 @@ Map copy_of(View to, View from);
 struct Reduce {
   enum class Kind { Sum, Max, Min, Count } kind;
   View y, x;
+  HEED_WIDENED(1, y, x)
 };
 
 // y[o, j, I] = the sum of x[o, r, I] over r ≤ j, or over r ≥ j if `reverse`. Floating or int32.
 struct Scan {
   View y, x;
   bool reverse;
+  HEED_WIDENED(0)
 };
 
 // c[…, m, N] = activation(a[…, m, k] · b[…, k, n] + bias[N]), with the old c added in if `accumulate` and never
@@ -58,11 +70,13 @@ Reduce sums_of(const Gemm& k);
 struct Softmax {
   View y, x;
   bool log;
+  HEED_WIDENED(1, y, x)
 };
 
 struct SoftmaxBackward {
   View dx, dy, y;
   bool log;
+  HEED_WIDENED(1, dx, dy, y)
 };
 
 // y[r, N] = (x − mean) / deviation · weight[N] + bias[N]. `statistics`[r, 2] is the device's note to its backward.
@@ -74,6 +88,7 @@ struct LayerNorm {
   View sum, residual;
   DropoutMask mask;
   bool centred;
+  HEED_WIDENED(3, y, statistics, sum, x, weight, bias, residual)
 };
 
 // x is what was normalised. Either dx is added to, if `accumulate`, or `dropped` may receive dropout(dx); not both.
@@ -83,6 +98,7 @@ struct LayerNormBackward {
   View dropped;
   DropoutMask mask;
   bool centred;
+  HEED_WIDENED(4, dx, dweight, dbias, dropped, dy, x, statistics, weight)
 };
 
 // y[…, h, D] is x with its p-th pair of elements turned by the angle positions[…] · frequencies[p], or by its negative
@@ -92,6 +108,7 @@ struct Rotary {
   View y, x, positions, frequencies;
   double base;
   bool interleaved, inverse;
+  HEED_WIDENED(0, frequencies)
 
   HEED_INLINE Index pairs() const { return frequencies ? frequencies.shape[0] : x.shape[x.rank - 1] / 2; }
 };
@@ -102,12 +119,14 @@ struct CrossEntropy {
   View losses, dlogits, logits, targets, dlosses;
   double smoothing;
   Index ignored;
+  HEED_WIDENED(2, losses, dlogits, logits, dlosses)
 };
 
 // y[r, N] = dropout(x) + residual. It is its own backward.
 struct Dropout {
   View y, x, residual;
   DropoutMask mask;
+  HEED_WIDENED(1, y, x, residual)
 };
 
 // y[N] is uniform in [0, 1), or standard normal.
@@ -115,22 +134,26 @@ struct Random {
   View y;
   Stream stream;
   bool normal;
+  HEED_WIDENED(1, y)
 };
 
 // y[o, j, i] = x[o, index[o, j, i], i], for any type.
 struct Gather {
   View y, x, index;
+  HEED_WIDENED(0)
 };
 
 // y[o, index[o, j, i], i] += x[o, j, i]: the backward of Gather. Floating or int32.
 struct ScatterAdd {
   View y, x, index;
+  HEED_WIDENED(1, y, x)
 };
 
 // indices[r, K] of the k largest of x[r, N], largest first. NaN beats every number, and the earlier of equals wins.
 // `log_probabilities`[r, K], if present, receives the log-softmax of x at those indices.
 struct TopK {
   View indices, log_probabilities, x;
+  HEED_WIDENED(1, log_probabilities, x)
 };
 
 // y[b, h, i, E] = dropout(softmax(cap(scale · q[b, h, i, d] · k[b, g, j, d]ᵀ) + mask[b, h, i, j])) · v[b, g, j, e].
@@ -213,9 +236,24 @@ struct Collective {
   int root;
 };
 
-using Kernel = std::variant<Map, Reduce, Scan, Rotary, Gemm, Softmax, SoftmaxBackward, LayerNorm, LayerNormBackward,
-                            CrossEntropy, Dropout, Random, Gather, ScatterAdd, TopK, Attention, AttentionBackward,
-                            AttentionStep, Adam, Collective>;
+// The kernels that every device has, and those that are written for the CPU alone, whose ops run their twins elsewhere.
+// Each device declares its `run` functions from these lists.
+// clang-format off
+#define HEED_KERNELS(X) \
+  X(Map) X(Reduce) X(Scan) X(Rotary) X(Gemm) X(Softmax) X(SoftmaxBackward) \
+  X(LayerNorm) X(LayerNormBackward) X(CrossEntropy) X(Dropout) X(Random) X(Gather) X(ScatterAdd) \
+  X(TopK) X(Attention) X(AttentionBackward) X(AttentionStep) X(Adam)
+#define HEED_CPU_KERNELS(X)
+// clang-format on
+
+#define HEED_X(Name) Name,
+using Kernel = std::variant<HEED_KERNELS(HEED_X) HEED_CPU_KERNELS(HEED_X) Collective>;
+#undef HEED_X
+
+#define HEED_X(Name) std::is_same_v<K, Name> ||
+template <class K>
+constexpr bool kCpuOnly = HEED_CPU_KERNELS(HEED_X) false;
+#undef HEED_X
 
 // Thrown for a bad value inside an index tensor, or a result that int32 cannot hold, by the launch or by the next wait.
 // TypeScript words the message.

@@ -18,6 +18,7 @@ Block MemoryPool::reuse(size_t bytes) {
     if (free_[c].empty()) continue;
     const Block block{free_[c].back(), size_of_class(c)};
     free_[c].pop_back();
+    idle_[c] = std::min(idle_[c], free_[c].size());
     cached_ -= block.bytes;
     most_lent_ = std::max(most_lent_, lent_ += block.bytes);
     return block;
@@ -54,7 +55,27 @@ void MemoryPool::trim(size_t keep) {
       give_back_({free_[c].back(), size_of_class(c)});
       cached_ -= size_of_class(c);
     }
+    idle_[c] = std::min(idle_[c], free_[c].size());
   }
+}
+
+size_t MemoryPool::age() {
+  const size_t before = cached_;
+  for (int c = 0; c < kClasses; ++c) {
+    for (size_t i = 0; i < idle_[c]; ++i) give_back_({free_[c][i], size_of_class(c)});
+    cached_ -= idle_[c] * size_of_class(c);
+    free_[c].erase(free_[c].begin(), free_[c].begin() + idle_[c]);
+    idle_[c] = free_[c].size();
+  }
+  most_lent_ = std::min(most_lent_, lent_ + cached_);
+  return before - cached_;
+}
+
+size_t MemoryPool::clear() {
+  const size_t before = cached_;
+  trim(0);
+  most_lent_ = lent_;
+  return before;
 }
 
 }  // namespace heed

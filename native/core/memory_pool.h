@@ -36,6 +36,9 @@ class MemoryPool {
   void release(Block block);
   // Gives cached blocks back to the system, largest first, until at most `keep` bytes are left.
   void trim(size_t keep);
+  // Gives back the blocks that have lain unused since the last call; and all of them. Each returns their bytes.
+  size_t age();
+  size_t clear();
   size_t cached_bytes() const { return cached_; }
 
  private:
@@ -48,6 +51,7 @@ class MemoryPool {
   Return give_back_;
   Caching caching_;
   std::vector<void*> free_[kClasses];
+  size_t idle_[kClasses] = {};  // how many at the start of each list have not been lent since `age`
   size_t cached_ = 0, lent_ = 0, most_lent_ = 0;
 };
 

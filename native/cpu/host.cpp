@@ -5,6 +5,9 @@
 
 #include <cstdlib>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
@@ -17,11 +20,6 @@ namespace heed::cpu {
 namespace {
 
 constexpr size_t kHugePage = 2 << 20;
-
-MemoryPool& workspace_pool() {
-  thread_local MemoryPool pool(reserve_host_memory, return_host_memory, kHostCaching);
-  return pool;
-}
 
 }  // namespace
 
@@ -36,6 +34,17 @@ void* reserve_host_memory(size_t bytes) {
 }
 
 void return_host_memory(Block block) { std::free(block.data); }
+
+void return_free_pages() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+MemoryPool& workspace_pool() {
+  thread_local MemoryPool pool(reserve_host_memory, return_host_memory, kHostCaching);
+  return pool;
+}
 
 Workspace::Workspace(Index bytes) : block_(workspace_pool().allocate(bytes)) {}
 Workspace::~Workspace() { workspace_pool().release(block_); }

@@ -16,6 +16,8 @@ namespace heed::cpu {
 // The system's memory, aligned for any vector, for a MemoryPool to draw on.
 void* reserve_host_memory(size_t bytes);
 void return_host_memory(Block block);
+// Makes the C library hand the system what has been returned to it, of which it would keep the smaller blocks.
+void return_free_pages();
 
 // AddressSanitizer sees a block's end, and its release, only if the block is not pooled.
 #ifdef __SANITIZE_ADDRESS__
@@ -23,6 +25,8 @@ constexpr MemoryPool::Caching kHostCaching = MemoryPool::Caching::None;
 #else
 constexpr MemoryPool::Caching kHostCaching = MemoryPool::Caching::Bounded;
 #endif
+
+MemoryPool& workspace_pool();
 
 // Uninitialised working memory for the length of a block of code, from a pool of the calling thread's own.
 class Workspace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <new>
+#include <stdexcept>
 
 #include "core/kernels.h"
 #include "core/memory_pool.h"
@@ -80,25 +81,13 @@ struct Gpu {
   }
 };
 
-void run(const Gpu&, const Map&);
-void run(const Gpu&, const Reduce&);
-void run(const Gpu&, const Scan&);
-void run(const Gpu&, const Rotary&);
-void run(const Gpu&, const Gemm&);
-void run(const Gpu&, const Softmax&);
-void run(const Gpu&, const SoftmaxBackward&);
-void run(const Gpu&, const LayerNorm&);
-void run(const Gpu&, const LayerNormBackward&);
-void run(const Gpu&, const CrossEntropy&);
-void run(const Gpu&, const Dropout&);
-void run(const Gpu&, const Random&);
-void run(const Gpu&, const Gather&);
-void run(const Gpu&, const ScatterAdd&);
-void run(const Gpu&, const TopK&);
-void run(const Gpu&, const Attention&);
-void run(const Gpu&, const AttentionBackward&);
-void run(const Gpu&, const AttentionStep&);
-void run(const Gpu&, const Adam&);
+#define HEED_X(Name) void run(const Gpu&, const Name&);
+HEED_KERNELS(HEED_X)
+#undef HEED_X
+#define HEED_X(Name) \
+  inline void run(const Gpu&, const Name&) { throw std::invalid_argument("that kernel is the CPU's alone"); }
+HEED_CPU_KERNELS(HEED_X)
+#undef HEED_X
 void run(const Gpu&, const Collective&);
 
 // A contiguous view of working memory. It can go back to the pool while kernels that use it are still queued, because

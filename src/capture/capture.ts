@@ -2,7 +2,7 @@
 
 import { mode } from "../autograd/mode.js";
 import { observers, recordInto } from "../native/observers.js";
-import { empty, mapInto } from "../tensor/kernels.js";
+import { copy, mapInto } from "../tensor/kernels.js";
 import { mapLeaves, mapTensors, tensorsIn } from "../tensor/nested.js";
 import { checkFunction } from "../tensor/options.js";
 import { precision } from "../tensor/precision.js";
@@ -48,7 +48,7 @@ function tensorsOf(args: unknown[]): Tensor[] {
 
 /**
  * @internal `capture`, where `cannotRepeat` hears of anything that a replay could not do. If it returns, the function is
- * from then on simply called.
+ * from then on simply called. The results are not copied, so the next call overwrites them.
  */
 export function captureOr<Args extends unknown[], Result>(
   fn: (...args: Args) => Result,
@@ -82,9 +82,7 @@ export function captureOr<Args extends unknown[], Result>(
     const before = new Set(arena.borrowers.values());
     let sound = false;
     try {
-      const fixed = scope(
-        () => mapTensors("capture", args, (x) => own(mapInto(empty(x.shape, x), "copy", x))) as never,
-      ) as Args;
+      const fixed = scope(() => mapTensors("capture", args, (x) => own(copy(x))) as never) as Args;
       const inputs = [...recording.owned];
       const result = recordInto(recording, () => run(() => mapTensors("capture", fixed, view), own));
       sound = recording.finish(before) && !hopeless;
@@ -113,7 +111,7 @@ export function captureOr<Args extends unknown[], Result>(
     scope(() => {
       // An earlier result may be one of the fixed buffers themselves.
       const shared = (x: Tensor): boolean => entry.inputs.some(({ store }) => store === x.store);
-      const sources = given.map((x) => (shared(x) ? mapInto(empty(x.shape, x), "copy", x) : x));
+      const sources = given.map((x) => (shared(x) ? copy(x) : x));
       for (const [i, x] of sources.entries()) mapInto(entry.inputs[i], "copy", x);
     });
     for (const leaf of leaves) {
@@ -133,13 +131,16 @@ function view(x: Tensor): Tensor {
 /**
  * A function that does what `fn` does, but runs its JavaScript only once for each shape of its arguments. Later calls copy
  * their tensors into fixed buffers and replay the kernels, on a GPU as one CUDA graph. Dropout is fresh on each call, and
- * an optimiser's step count and learning rate are current. The results are outside the graph, and last until the next call.
+ * an optimiser's step count and learning rate are current. The results are copies, outside the graph.
  */
 export function capture<Args extends unknown[], Result>(
   fn: (...args: Args) => Synchronous<Result>,
 ): Captured<Args, Result> {
   checkFunction("capture", fn);
-  return captureOr(fn as (...args: Args) => Result, (what) => {
+  const inner = captureOr(fn as (...args: Args) => Result, (what) => {
     throw new Error(`capture: a replay runs no JavaScript, so the function cannot ${what}. Do that outside it.`);
   });
+  const call = (...args: Args): Result =>
+    scopeHolding("capture", undefined, () => mapTensors("capture", inner(...args), (x) => copy(x)));
+  return Object.assign(call, { dispose: inner.dispose, [Symbol.dispose]: inner.dispose });
 }

@@ -1,6 +1,7 @@
 // `profile`: where the time goes, op by op.
-import { type Argument, activity, download, synchronize, type View } from "../native/launch.js";
-import { observers } from "../native/observers.js";
+import { inspect } from "node:util";
+import { type Argument, activity, synchronize } from "../native/launch.js";
+import { observers, type Timer, unrecorded } from "../native/observers.js";
 import { sizeOf } from "../tensor/layout.js";
 import { callSynchronous, type Synchronous } from "../tensor/scope.js";
 
@@ -22,34 +23,19 @@ export interface Profile {
   toString(): string;
 }
 
-function valuesOf({ store, offset, dims, strides }: View): number[] {
-  const span = new Int32Array(dims[0] && (dims[0] - 1) * strides[0] + 1);
-  download(store, 4 * offset, span);
-  return Array.from({ length: dims[0] }, (_, i) => span[i * strides[0]]);
+/** Counting may read a tensor, such as the lengths of some sentences, which is no part of the profile. */
+function unobserved(count: () => number): number {
+  const { timer } = observers;
+  observers.timer = undefined;
+  try {
+    return unrecorded(count);
+  } finally {
+    observers.timer = timer;
+  }
 }
 
-/** The two products of attention, over the pairs of a query and a key that are not skipped. */
-function attentionFlops(args: readonly Argument[]): number {
-  const [, , q, k, v, , keyLengths, queryOffsets, keyOffsets] = args as View[];
-  const lengths = (offsets: View): number[] => valuesOf(offsets).flatMap((at, i, all) => (i ? at - all[i - 1] : []));
-  const alike = ({ dims }: View): number[] => new Array(dims[0]).fill(dims[2]);
-  const queries = queryOffsets ? lengths(queryOffsets) : alike(q);
-  const keys = keyOffsets ? lengths(keyOffsets) : keyLengths ? valuesOf(keyLengths) : alike(k);
-  const causal = args[12];
-  const pairs = queries.reduce((sum, n, s) => sum + n * keys[s] - (causal ? Math.min(n, keys[s]) ** 2 / 2 : 0), 0);
-  return 2 * pairs * q.dims[1] * (q.dims[3] + v.dims[3]);
-}
-
-function flopsOf(kernel: string, args: readonly Argument[]): number {
-  const views = args as View[];
-  const sizes = args.map((arg) => (typeof arg === "object" ? sizeOf(arg.dims) : 0));
-  if (kernel === "gemm") return 2 * sizes[0] * (views[1].dims.at(-1) ?? 0);
-  if (kernel === "attention") return attentionFlops(args);
-  if (kernel === "attentionBackward") return 2.5 * attentionFlops(args.slice(5));
-  if (kernel === "attentionStep")
-    return valuesOf(views[7]).reduce((sum, n) => sum + 4 * n * sizeOf(views[0].dims.slice(1)), 0);
-  if (kernel === "adam") return sizes.reduce((sum, size, i) => sum + (i % 9 === 0 ? size : 0), 0);
-  return kernel === "gather" ? sizes[0] : kernel === "scatterAdd" ? sizes[1] : Math.max(...sizes);
+function largestView(args: readonly Argument[]): number {
+  return args.reduce((most: number, arg) => (typeof arg === "object" ? Math.max(most, sizeOf(arg.dims)) : most), 0);
 }
 
 function table({ milliseconds, ops }: Profile): string {
@@ -70,13 +56,17 @@ function table({ milliseconds, ops }: Profile): string {
 }
 
 /** @internal Adds up any number of runs. */
-export class Profiler {
+export class Profiler implements Timer {
+  count: Timer["count"];
   readonly #ops = new Map<string, { calls: number; last: number; milliseconds: number; flops: number }>();
   #milliseconds = 0;
-  #outer: typeof observers.timer;
+  #outer: Timer | undefined;
 
   /** Each kernel is waited for, so that its time on a GPU is its own. */
   time(kernel: string, args: readonly Argument[], run: () => void): void {
+    const { count } = this;
+    this.count = undefined;
+    if (this.#outer) this.#outer.count = count;
     const started = performance.now();
     if (this.#outer) this.#outer.time(kernel, args, run);
     else run();
@@ -87,7 +77,7 @@ export class Profiler {
     if (!activity.op || op.last !== activity.call) op.calls++;
     op.last = activity.call;
     op.milliseconds += ended - started;
-    op.flops += flopsOf(kernel, args);
+    op.flops += count ? unobserved(count) : largestView(args);
     this.#ops.set(name, op);
     this.#milliseconds -= performance.now() - ended;
   }
@@ -113,7 +103,8 @@ export class Profiler {
       milliseconds: this.#milliseconds,
       ops: ops.sort((a, b) => b.milliseconds - a.milliseconds),
     };
-    return Object.defineProperty(report, "toString", { value: () => table(report) });
+    const printed = { value: () => table(report) };
+    return Object.defineProperties(report, { toString: printed, [inspect.custom]: printed });
   }
 }
 

@@ -21,6 +21,9 @@ export class Recording implements Recorder {
   readonly #versions = new Map<Storage, number>();
   /** The leaves whose gradients it touches, and the gradient that it leaves each with. */
   readonly #gradients = new Map<Tensor, Tensor | undefined>();
+  /** Where each one's gradient was at first; and for those that it makes afresh, the `grad` that it last left. */
+  readonly #found = new Map<Tensor, Storage | undefined>();
+  readonly #given = new Map<Tensor, Tensor>();
   /** What it needs others to keep alive; and what it writes, with whether the bfloat16 copy follows. */
   #needed: Storage[] = [];
   #written: [Storage, boolean][] = [];
@@ -54,6 +57,7 @@ export class Recording implements Recorder {
     this.#gradients.set(leaf, undefined);
     // Starting a gradient and adding to one are different kernels.
     const [found, learning] = [gradientStorage(leaf), leaf.requiresGrad];
+    this.#found.set(leaf, found);
     if (found) found.reusable = false;
     this.conditions.push(() => leaf.requiresGrad === learning && (!reads || gradientStorage(leaf) === found));
   }
@@ -66,6 +70,7 @@ export class Recording implements Recorder {
       if (!gradient) continue;
       this.#gradients.set(leaf, gradient);
       this.owned.push(gradient);
+      if (gradient.store !== this.#found.get(leaf)) this.#given.set(leaf, leaf.accumulated as Tensor);
     }
     const results = new Set(this.owned.map((x) => x.store));
     const used = [...this.#versions.keys()];
@@ -75,6 +80,7 @@ export class Recording implements Recorder {
       .filter((storage) => this.hasChanged(storage) || (storage.borrowed && results.has(storage)))
       .map((storage) => [storage, storage.roundedVersion === storage.version]);
     this.#versions.clear();
+    this.#found.clear();
     return [...this.arena.borrowers.values()].every((storage) => results.has(storage) || borrowedBefore.has(storage));
   }
 
@@ -99,7 +105,18 @@ export class Recording implements Recorder {
     leaf.accumulated.become(moved);
   }
 
+  /** A replay overwrites the gradients that the last one made. Those are freed, or moved if somebody has taken them. */
+  #withdrawGradients(): void {
+    for (const [leaf, given] of this.#given) {
+      if (given === leaf.accumulated) leaf.dropGradient();
+      if (given.disposed || given.store !== this.#gradients.get(leaf)?.store) continue;
+      using moved = copy(given);
+      given.become(moved);
+    }
+  }
+
   replay(): void {
+    this.#withdrawGradients();
     try {
       this.#program ??= this.#compile();
       for (const action of this.actions) action();
@@ -115,6 +132,7 @@ export class Recording implements Recorder {
       if (leaf.disposed || gradientStorage(leaf) === gradient?.store) continue;
       leaf.dropGradient();
       leaf.accumulated = gradient?.hold() ?? null;
+      if (leaf.accumulated && this.#given.has(leaf)) this.#given.set(leaf, leaf.accumulated);
     }
   }
 

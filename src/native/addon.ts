@@ -26,9 +26,11 @@ export type HostArray = Float32Array | Float64Array | Int32Array | Uint8Array;
 /** What native/addon/addon.cpp exports. A handle is a number that stands for a block of device memory. */
 interface Addon {
   readonly kernels: readonly string[];
+  readonly gpuKernels: readonly string[];
   readonly functions: readonly string[];
   readonly instructionSets: readonly string[];
   readonly maxThreads: number;
+  readonly agingSeconds: number;
   readonly builder: string;
   readonly compiler: string;
   /** 1000 · major + 10 · minor, or 0 in a build without CUDA. */
@@ -51,6 +53,10 @@ interface Addon {
   synchronize(): void;
   memory(device: number): MemoryUse;
   resetPeak(): void;
+  /** Empties the pools of one device, or of all. */
+  releaseMemory(device?: number): void;
+  /** Unless it did so within `seconds`, frees the cached blocks that have lain unused since it last did. */
+  ageMemory(seconds: number): void;
   /** Opens heed-mpi.so and starts MPI. The fields are those of `Ranks` in native/collective/ranks.h. */
   joinRanks(path: string, mayUnbind: boolean): Record<"rank" | "size" | "localRank" | "localSize" | "sharers", number>;
   leaveRanks(): void;

@@ -23,6 +23,11 @@ export function deviceNumber(device: Device): number {
   return numbers.get(device) as number;
 }
 
+/** Whether a device can run the kernel of that name. */
+export function hasKernel(device: Device, kernel: string): boolean {
+  return (device === "cpu" ? addon.kernels : addon.gpuKernels).includes(kernel);
+}
+
 /** The GPUs that this machine has, whether or not they are new enough. */
 export function gpus(): Gpu[] {
   return addon.surveyGpus().cards;

@@ -31,6 +31,8 @@ export interface Recorder {
 
 /** A profile, while it is being taken. It runs each kernel. */
 export interface Timer {
+  /** Set by `countOperations`, for the next kernel. */
+  count?: () => number;
   time(kernel: string, args: readonly unknown[], run: () => void): void;
 }
 
@@ -85,6 +87,11 @@ export function ownedByRecording<T extends { hold(): T; dispose(): void }>(make:
 /** Whether the recording's own kernels have written to a block. */
 export function changedByRecording(block: Block): boolean {
   return observers.recorder?.hasChanged(block) ?? false;
+}
+
+/** Comes before a launch, and says how many operations it does. By default, one for each element of its largest view. */
+export function countOperations(count: () => number): void {
+  if (observers.timer) observers.timer.count = count;
 }
 
 /** Comes before a leaf's gradient is read, or replaced unread. */

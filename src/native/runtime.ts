@@ -30,6 +30,8 @@ if (!addon.instructionSets.includes(simd)) {
   throw new Error(`HEED_SIMD is "${simd}", but this machine can run only ${addon.instructionSets.join(", ")}`);
 }
 addon.openCpu(simd);
+// Kernel launches age the memory pools too, but an idle process makes none.
+setInterval(() => addon.ageMemory(addon.agingSeconds), 500 * addon.agingSeconds).unref();
 
 let threads = 1;
 

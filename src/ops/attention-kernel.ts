@@ -1,6 +1,7 @@
 // The fused attention kernel as an op. Packed input reaches it as a batch of one, with offsets.
 import { defineOp } from "../autograd/graph.js";
 import { type Argument, launch } from "../native/launch.js";
+import { countOperations } from "../native/observers.js";
 import { accumulatorOf } from "../tensor/dtype.js";
 import { empty, expand, filled, narrow, permute } from "../tensor/kernels.js";
 import { NO_STREAM, nextStream } from "../tensor/random.js";
@@ -52,6 +53,18 @@ function gradientsLike(inputs: readonly Tensor[]): Tensor[] {
   });
 }
 
+/** The pairs of a query and a key that one head does not skip. On a causal mask's diagonal, a pair counts as half. */
+function pairsScored(q: Tensor, k: Tensor, bounds: (Tensor | undefined)[], { causal, window }: KernelSettings): number {
+  const [keyLengths, queryOffsets, keyOffsets] = bounds.map((x) => x && Array.from(x.data()));
+  const lengths = ({ dims }: Tensor, offsets?: number[]): number[] =>
+    offsets?.slice(1).map((end, s) => end - offsets[s]) ?? new Array(dims[0]).fill(dims[2]);
+  const keys = keyLengths ?? lengths(k, keyOffsets);
+  return lengths(q, queryOffsets).reduce((sum, n, s) => {
+    const pairs = n * keys[s] - (causal ? Math.min(n, keys[s]) ** 2 / 2 : 0);
+    return sum + (window ? Math.min(pairs, n * (causal ? window : 2 * window - 1)) : pairs);
+  }, 0);
+}
+
 type Operands = [q: Tensor, k: Tensor, v: Tensor, mask: Tensor | undefined, settings: KernelSettings];
 
 /**
@@ -70,6 +83,9 @@ export function attentionKernel(name: string): (...operands: Operands) => Tensor
     const saved = [y, statistics, q, k, v, mask && expand(mask, scores), ...bounds].map((x) => x && context.save(x));
     const stream = dropout > 0 ? nextStream(q.device) : NO_STREAM;
     const forward: Argument[] = [...saved, ...longest, scale, causal, window, softcap, dropout, ...stream];
+    const operations = (): number =>
+      2 * pairsScored(q, k, saved.slice(6), settings) * q.dims[1] * (q.dims[3] + v.dims[3]);
+    countOperations(operations);
     launch("attention", ...forward);
     const wantsMask = context.needsGrad[3];
     return {
@@ -77,6 +93,7 @@ export function attentionKernel(name: string): (...operands: Operands) => Tensor
       backward: (dy) => {
         const gradients = gradientsLike(saved.slice(2, 5) as Tensor[]);
         const dmask = mask && wantsMask ? filled(mask.shape, mask, 0) : undefined;
+        countOperations(() => 2.5 * operations());
         launch("attentionBackward", ...gradients, dmask && expand(dmask, scores), dy, ...forward);
         return [...gradients, dmask];
       },

@@ -1,6 +1,7 @@
 // The two fused ops of a decoding step. Nothing is differentiated there, so they have no gradients.
 import { mode } from "../autograd/mode.js";
 import { launch } from "../native/launch.js";
+import { countOperations } from "../native/observers.js";
 import { accumulatorOf } from "../tensor/dtype.js";
 import { empty, rows } from "../tensor/kernels.js";
 import { scope } from "../tensor/scope.js";
@@ -28,7 +29,10 @@ export function attentionStep(
       table.alias([count, room - 1], [room, 1], table.offset + 1),
     ];
     const [newK, newV] = added.map(dense);
-    launch("attentionStep", y, dense(k), dense(v), dense(q), newK, newV, places, lengths, bias, scale, window, softcap);
+    const operands = [k, v, q].map(dense);
+    const keys = (): number => Array.from(lengths.data()).reduce((sum, n) => sum + Math.min(n, window || n), 0);
+    countOperations(() => 2 * keys() * q.dims[1] * (q.dims[2] + v.dims[2]));
+    launch("attentionStep", y, ...operands, newK, newV, places, lengths, bias, scale, window, softcap);
     if (newK) k.store.version++;
   });
   return y;

@@ -1,6 +1,7 @@
 import type { Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
 import { withTwin } from "../autograd/twin.js";
+import { hasKernel } from "../native/devices.js";
 import { closeScope, openScope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 
@@ -16,14 +17,18 @@ export function composite(fn: () => Tensor): Tensor {
   }
 }
 
-/** A fused op with its twin: the definition in primitive ops, which `unfused` runs in its place. */
+/**
+ * A fused op with its twin: the definition in primitive ops, which `unfused` runs in its place, and which gives the
+ * second derivatives unless the kernel is `higherOrder`. For those it holds the tensor arguments until backward.
+ * The twin also runs if the first argument is on a device that lacks the native kernel named `needs`.
+ */
 export function fused<Args extends unknown[]>(
   kernel: (...args: Args) => Tensor,
   twin: (...args: NoInfer<Args>) => Tensor,
-  _needs?: string,
+  needs?: string,
 ): (...args: Args) => Tensor {
   return (...args) => {
-    if (!mode.fused) return composite(() => twin(...args));
+    if (!mode.fused || (needs && !hasKernel((args[0] as Tensor).device, needs))) return composite(() => twin(...args));
     return mode.recording ? withTwin(kernel, twin, args) : kernel(...args);
   };
 }

@@ -3,6 +3,7 @@
 import { type Context, defineOp, type Gradient, type OpResult } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
 import { launch } from "../native/launch.js";
+import { countOperations } from "../native/observers.js";
 import { arange, asIndices } from "../tensor/create.js";
 import { checkValue, describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
@@ -18,11 +19,15 @@ function pick(context: Context, x: Tensor, axis: number, index: Tensor, shape: S
   const [outer, picks, inner] = index.shape;
   const boxed = (source: Tensor): Tensor => kernels.reshape(source, [outer, x.shape[axis], inner]);
   const y = kernels.empty(index.shape, x);
-  launch("gather", y, boxed(x), index);
+  const box = boxed(x);
+  countOperations(() => y.size);
+  launch("gather", y, box, index);
   const saved = context.save(index);
   const addTo = (dy: Tensor, earlier: Tensor | null): Tensor => {
     const sum = earlier ?? kernels.filled(x.shape, x, 0);
-    launch("scatterAdd", boxed(sum), kernels.reshape(dy, [outer, picks, inner]), saved);
+    const source = kernels.reshape(dy, [outer, picks, inner]);
+    countOperations(() => source.size);
+    launch("scatterAdd", boxed(sum), source, saved);
     return sum;
   };
   const backward = (dy: Tensor): Gradient[] => {

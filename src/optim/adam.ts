@@ -1,4 +1,5 @@
 import { launch } from "../native/launch.js";
+import { countOperations } from "../native/observers.js";
 import { contiguous, reshape } from "../tensor/kernels.js";
 import { checkOptions } from "../tensor/options.js";
 import { changedWithCopy, keptCopy } from "../tensor/rounded.js";
@@ -53,8 +54,11 @@ export class Adam extends Optimizer {
       beta2,
       this.eps,
     ]);
-    for (let i = 0; i < operands.length; i += OPERANDS_A_LAUNCH)
+    for (let i = 0; i < operands.length; i += OPERANDS_A_LAUNCH) {
+      const each = operands.length / slots.length;
+      countOperations(() => dense.slice(i / each, (i + OPERANDS_A_LAUNCH) / each).reduce((sum, x) => sum + x.size, 0));
       launch("adam", ...operands.slice(i, i + OPERANDS_A_LAUNCH));
+    }
     for (const [i, { parameter }] of slots.entries()) {
       changedWithCopy(dense[i], copies[i]);
       if (dense[i] !== parameter) parameter.assign(dense[i]);

@@ -2,6 +2,7 @@
 import { addon } from "../native/addon.js";
 import type { Device } from "../native/devices.js";
 import { launch, type View } from "../native/launch.js";
+import { countOperations } from "../native/observers.js";
 import { accumulatorOf, BYTES, type DType } from "./dtype.js";
 import {
   broadcastStrides,
@@ -171,6 +172,7 @@ export function gemm(c: Tensor, a: Tensor, b: Tensor, epilogue: Epilogue = {}): 
   const batch = c.dims.slice(0, -2);
   const batched = (x: Tensor): View | undefined =>
     batch.length === 0 ? x : broadcast(x, [...batch, ...x.dims.slice(-2)]);
+  countOperations(() => 2 * c.size * a.dims[a.dims.length - 1]);
   launch(
     "gemm",
     c,

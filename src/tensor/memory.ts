@@ -14,3 +14,10 @@ export function resetPeakMemory(): void {
   releaseSpares();
   addon.resetPeak();
 }
+
+/** Gives the system back the freed memory that the pool keeps for reuse, on one device or on all. */
+export function releaseMemory(device?: Device): void {
+  const number = device === undefined ? undefined : deviceNumber(checkDevice(device));
+  releaseSpares();
+  addon.releaseMemory(number);
+}

@@ -19,8 +19,11 @@ declare module "./tensor.js" {
     data(): HostArray;
     /** The value of a tensor with one element. A bool gives 0 or 1. */
     item(): number;
-    /** The values as nested arrays. */
-    toArray(): NestedArray;
+    /** The values as nested arrays. The types do not know how deep they are, so say it if you want it checked. */
+    // biome-ignore lint/suspicious/noExplicitAny: as with JSON.parse, the caller knows the shape
+    toArray<Values extends NestedArray = any>(): Values;
+    /** The same, for `JSON.stringify`. */
+    toJSON(): NestedArray;
     /** The values, with the middle of each long axis left out, then the shape and type. */
     toString(): string;
   }
@@ -46,11 +49,11 @@ function item(x: Tensor): number {
 /** A full JavaScript heap ends the process. An inner array takes about as much of it as eight numbers. */
 const MOST_NESTED = 2 ** 26;
 
-function toArray(x: Tensor): NestedArray {
-  checkTensor("toArray", x);
+function toArray(x: Tensor, op: string): NestedArray {
+  checkTensor(op, x);
   const arrays = x.dims.reduce((sum, _, axis) => sum + sizeOf(x.dims.slice(0, axis)), 0);
   if (x.size + 8 * arrays > MOST_NESTED) {
-    throw new RangeError(`toArray: ${show(x.dims)} is too large for nested arrays: use data()`);
+    throw new RangeError(`${op}: ${show(x.dims)} is too large for nested arrays: use data()`);
   }
   const values = data(x);
   const nest = (shape: Shape, start: number): NestedArray => {
@@ -82,7 +85,13 @@ function format(x: Tensor): string {
   return `tensor(${values}, shape: ${show(x.shape)}, dtype: ${x.dtype}${notes})`;
 }
 
-addMethods({ data, item, toArray, toString: format });
+addMethods({
+  data,
+  item,
+  toArray: (x) => toArray(x, "toArray"),
+  toJSON: (x) => toArray(x, "toJSON"),
+  toString: format,
+});
 Object.defineProperty(Tensor.prototype, inspect.custom, { value: Tensor.prototype.toString });
 // Without this, `loss < best` would compare text, and always be false.
 Object.defineProperty(Tensor.prototype, Symbol.toPrimitive, {

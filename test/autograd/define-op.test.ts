@@ -1,6 +1,7 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { defineOp, gradcheck, noGrad, ones, scope } from "../../src/index.js";
+import { fused } from "../../src/ops/fused.js";
 import { assertThrows, flat, leaf, leakedBy } from "../helpers.js";
 
 const tanh = defineOp("myTanh", (context, x) => {
@@ -99,6 +100,16 @@ test("a backward function that runs a pass of its own through the same graph is 
   const other = shared.neg();
   const nested = defineOp("nested", (_, x) => ({ value: x, backward: (dy) => [other.backward() ?? dy] }));
   assertThrows(() => nested(shared).backward(), /already run through this exp/);
+});
+
+test("a fused op runs its twin on a device that lacks its kernel", () => {
+  const run = (needs) =>
+    fused(
+      (x) => x.add(1),
+      (x) => x.add(2),
+      needs,
+    )(ones([])).item();
+  assert.equal(["softmax", "noSuchKernel"].map(run), [2, 3]);
 });
 
 test.run();

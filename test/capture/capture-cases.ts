@@ -5,7 +5,7 @@ import { KeyValueCache, Linear, TransformerEncoder } from "../../src/nn/index.js
 import { Adam, AdamW, clipGradNorm, Muon, SGD } from "../../src/optim/index.js";
 import { assertClose, assertThrows, flat, leakedBy } from "../helpers.js";
 
-const { autocast, capture, keep, manualSeed, noGrad, randn, scope, tensor } = heed;
+const { autocast, capture, full, keep, manualSeed, noGrad, ones, randn, scope, tensor } = heed;
 
 export function captureCases(test, device) {
   // A GPU adds some gradients up in an order of its own.
@@ -143,6 +143,32 @@ export function captureCases(test, device) {
         const step = wrap((x, given) => x.add(read(given)));
         return makers.map((make) => flat(step(random(2), make())));
       }),
+    );
+  });
+
+  test("a result keeps its own value after the next call, and so does a gradient, unless it is freed", () => {
+    const weight = ones([1], { device, requiresGrad: true });
+    const input = (value) => full([1], value, { device });
+    using slope = capture((x) => {
+      weight.grad = null;
+      weight.mul(x).backward();
+      return { twice: x.mul(2) };
+    });
+    const calls = [1, 2, 3, 4].map((value) => {
+      const { twice } = slope(input(value));
+      const { grad } = weight;
+      if (value < 3) weight.grad = null;
+      return [twice, grad];
+    });
+    const read = (x) => (x.disposed ? "freed" : x.item());
+    assert.equal(
+      calls.map((pair) => pair.map(read)),
+      [
+        [2, 1],
+        [4, 2],
+        [6, "freed"],
+        [8, 4],
+      ],
     );
   });
 

@@ -1,3 +1,4 @@
+import { format } from "node:util";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { attention, capture, packedAttention, profile, randn } from "../../src/index.js";
@@ -25,6 +26,7 @@ test("a profile counts each op's calls and arithmetic, with backward and the opt
   );
   assert.ok(times.reduce((a, b) => a + b) <= report.milliseconds);
   assert.match(`${report}`, /^op +calls +ms +share +GFLOP\/s\n.*\n\(JavaScript\) .*\ntotal .* 100\.0%$/s);
+  assert.is(format(report), `${report}`);
   assert.match(`${report}`, /^tanh +2 +[\d.]+ +[\d.]+% +[\d.]+$/m);
 });
 

@@ -14,6 +14,7 @@ test("the first example and every subpath type-check with no other types install
     import { noGrad, ones, scope } from "heed";
     ${subpaths.map((path, i) => `export * as part${i} from "${path}";`).join("\n")}
     export const value: number = scope(() => ones([1]).add(1).item());
+    export const first: number = ones([1]).toArray()[0];
     // @ts-expect-error
     scope(async () => 1);
     // @ts-expect-error

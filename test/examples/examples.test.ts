@@ -2,8 +2,10 @@ import { spawnSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { manualSeed, noGrad, tensor } from "heed";
+import { fromTorch, loadSafetensors } from "heed/io";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
+import { Critic, penalty } from "../../examples/critic.js";
 import { LanguageModel } from "../../examples/rotary-model.js";
 import { compile } from "../docs/helpers.js";
 import { assertClose } from "../helpers.js";
@@ -63,6 +65,31 @@ test("the language model's cache gives the logits of the whole sequence, and the
     const swapped = model.forward(ids([[4, 1, 3, 1, 5]])).toArray()[0];
     assert.ok(swapped[4].some((logit, i) => Math.abs(logit - whole[4][i]) > 1e-3));
   });
+});
+
+test("a gradient penalty through attention keeps the critic's slope near 1, where it would run away", async () => {
+  const output = await example("gradient-penalty.ts", "--steps", "60");
+  const [[, free], [lead, held]] = output
+    .trim()
+    .split("\n")
+    .map((line) => line.match(/-?\d+\.\d+/g).map(Number));
+  assert.ok(free > 3 && Math.abs(held - 1) < 0.3 && lead > 0.3, output);
+});
+
+test("the penalty's gradients, which are second derivatives, are PyTorch's in float64", async () => {
+  const tensors = await loadSafetensors(join(import.meta.dirname, "../fixtures/torch/critic.safetensors"));
+  const under = (prefix) =>
+    fromTorch(
+      new Map([...tensors].flatMap(([name, x]) => (name.startsWith(prefix) ? [[name.slice(prefix.length), x]] : []))),
+    );
+  const critic = new Critic(3, 4).to("float64");
+  critic.loadStateDict(under("state/"));
+  const [loss, expected] = [penalty(critic, tensors.get("sets")), under("grad/")];
+  loss.backward();
+  assertClose(loss, tensors.get("penalty"), { atol: 1e-10, rtol: 0 });
+  for (const [what, x] of critic.namedParameters()) {
+    assertClose(x.grad ?? x.mul(0), expected.get(what), { atol: 1e-10, rtol: 0, what });
+  }
 });
 
 test("the custom op passes gradcheck, and its careless version does not", async () => {

@@ -135,6 +135,7 @@ export function callsOn(device) {
       setRngState: () => [{ seed: 1, calls: 0 }],
       memory: () => [device],
       "getRngState info synchronize resetPeakMemory": () => [],
+      releaseMemory: () => [device],
     }),
     [
       "capture",
@@ -162,7 +163,9 @@ export function callsOn(device) {
       },
     ],
     ["Tensor", () => [1], (given) => given === 1 || new heed.Tensor(given)],
-    ...["data", "item", "toArray", "toString", "detach", "dispose"].map((name) => onTensor(name, () => [x(1)])),
+    ...["data", "item", "toArray", "toJSON", "toString", "detach", "dispose"].map((name) =>
+      onTensor(name, () => [x(1)]),
+    ),
     onTensor("backward", () => [work(), plain(2), { createGraph: true, retainGraph: true }]),
     onTensor("retainGrad", () => [work()]),
     onTensor("assign", () => [plain(2, 3), plain(3)]),

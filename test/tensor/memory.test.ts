@@ -1,6 +1,7 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { memory, ones, randn, resetPeakMemory, scope, zeros } from "../../src/index.js";
+import { memory, ones, randn, releaseMemory, resetPeakMemory, scope, zeros } from "../../src/index.js";
+import { addon } from "../../src/native/addon.js";
 import { assertThrows, leakedBy, runScript } from "../helpers.js";
 
 const MiB = 2 ** 20;
@@ -13,6 +14,22 @@ test("memory() counts live, peak and cached bytes, and a freed block is used aga
   resetPeakMemory();
   assert.is(memory().peakBytes, 0);
   using _again = zeros([MiB]);
+  assert.is(memory().cachedBytes, 0);
+});
+
+test("a passing peak goes back to the system once it has lain unused, or at once with releaseMemory", () => {
+  releaseMemory();
+  const before = process.memoryUsage.rss();
+  const step = () => zeros([MiB]).dispose();
+  scope(() => void Array.from({ length: 100 }, () => zeros([MiB / 4])));
+  const ages = [0, 1, 2].map(() => {
+    step();
+    addon.ageMemory(0);
+    return memory().cachedBytes / MiB;
+  });
+  assert.equal(ages, [104, 4, 4]);
+  assert.ok(process.memoryUsage.rss() < before + 30 * MiB);
+  releaseMemory("cpu");
   assert.is(memory().cachedBytes, 0);
 });
 

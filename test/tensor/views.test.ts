@@ -91,4 +91,14 @@ test("a tensor of one element compares as its number", () => {
   assertThrows(() => zeros([2]) < 1, /has 2 elements/);
 });
 
+test("JSON holds a tensor's values, and no internal member answers to one of PyTorch's names", () => {
+  const x = tensor([[1, 2, 3]]);
+  assert.is(JSON.stringify({ x: x.transpose() }), '{"x":[[1],[2],[3]]}');
+  assertThrows(() => x.view([-1, 3]), /^view: use reshape/);
+  assert.equal(
+    ["storage", "stride", "dim", "gradient", "grad_fn"].filter((name) => name in x),
+    [],
+  );
+});
+
 test.run();

@@ -8,24 +8,10 @@
 
 namespace heed::cpu::HEED_ISA {
 
-void run(const Map&);
-void run(const Reduce&);
-void run(const Scan&);
-void run(const Rotary&);
-void run(const Gemm&);
-void run(const Softmax&);
-void run(const SoftmaxBackward&);
-void run(const LayerNorm&);
-void run(const LayerNormBackward&);
-void run(const CrossEntropy&);
-void run(const Dropout&);
-void run(const Random&);
-void run(const Gather&);
-void run(const ScatterAdd&);
-void run(const TopK&);
-void run(const Attention&);
-void run(const AttentionBackward&);
-void run(const AttentionStep&);
+#define HEED_X(Name) void run(const Name&);
+HEED_KERNELS(HEED_X)
+HEED_CPU_KERNELS(HEED_X)
+#undef HEED_X
 void run(const AdamTensor&);
 
 // A product whose a and b are bfloat16 and whose other operands are float32. False if it must be widened first.

@@ -10,16 +10,15 @@ void run(const Collective&);
 namespace heed::cpu::HEED_ISA {
 namespace {
 
+template <class F>
+void widened(const F& then, int, bool) {
+  then();
+}
+
 // Calls `then` with the views in float32. The first `outputs` of them are written, and read too unless `fresh`.
 template <class F, class... Views>
 void widened(const F& then, int outputs, bool fresh, View& view, Views&... rest) {
-  const auto next = [&] {
-    if constexpr (sizeof...(rest) == 0) {
-      then();
-    } else {
-      widened(then, outputs - 1, fresh, rest...);
-    }
-  };
+  const auto next = [&] { widened(then, outputs - 1, fresh, rest...); };
   if (!view || view.dtype != DType::BFloat16) return next();
   const View narrow = view;
   const Scratch<float> buffer(make_dense(view));
@@ -39,29 +38,19 @@ bool all_bfloat16(const Views&... views) {
   return ((views.dtype == DType::BFloat16) && ...);
 }
 
+// Most kernels say in their struct which views they want widened. The others have more to decide.
 struct Launcher {
-  void operator()(const Map& k) { run(k); }
-  void operator()(const Scan& k) { run(k); }
-  void operator()(Rotary k) { widen(k, 0, k.frequencies); }
-  void operator()(const Gather& k) { run(k); }
+  template <class K>
+  void operator()(K k) {
+    k.widened([&](int outputs, auto&... views) { widen(k, outputs, views...); });
+  }
+  void operator()(const Map& k) { run(k); }  // spared the copy, which would show on a few elements
   void operator()(const Collective& k) { collective::run(k); }
-  void operator()(Reduce k) { widen(k, 1, k.y, k.x); }
   void operator()(Gemm k) {
     if (k.sums) (*this)(sums_of(k));
     const auto multiply = [&] { try_bfloat16(k) ? void() : widen(k, 0, k.a, k.b); };
     widened(multiply, 1, !k.accumulate, k.c, k.bias, k.operand);
   }
-  void operator()(Softmax k) { widen(k, 1, k.y, k.x); }
-  void operator()(SoftmaxBackward k) { widen(k, 1, k.dx, k.dy, k.y); }
-  void operator()(LayerNorm k) { widen(k, 3, k.y, k.statistics, k.sum, k.x, k.weight, k.bias, k.residual); }
-  void operator()(LayerNormBackward k) {
-    widen(k, 4, k.dx, k.dweight, k.dbias, k.dropped, k.dy, k.x, k.statistics, k.weight);
-  }
-  void operator()(CrossEntropy k) { widen(k, 2, k.losses, k.dlogits, k.logits, k.dlosses); }
-  void operator()(Dropout k) { widen(k, 1, k.y, k.x, k.residual); }
-  void operator()(Random k) { widen(k, 1, k.y); }
-  void operator()(ScatterAdd k) { widen(k, 1, k.y, k.x); }
-  void operator()(TopK k) { widen(k, 1, k.log_probabilities, k.x); }
   void operator()(Attention k) {
     if (all_bfloat16(k.y, k.q, k.k, k.v)) return widen(k, 1, k.statistics);
     widen(k, 2, k.y, k.statistics, k.q, k.k, k.v);
