@@ -208,18 +208,15 @@ struct Patch {
   template <int Keys>
   HEED_DEVICE void hide_distant(Sums<16, Keys>& s) const {
     const int window = int(k.window), own = query + sentence.keys - sentence.queries - key - s.column(0);
+    if (!window) return;
     s.each_pair([&](int i, int j, float& x, float& y) {
       const int back = own + s.row(i) - 8 * j;
       x = abs(back) < window ? x : -INFINITY, y = abs(back - 1) < window ? y : -INFINITY;
     });
   }
 
-  // Turns the products Q Kᵀ into scores: scaled, capped, with the mask applied, and −∞ wherever a query may not attend.
-  template <int Keys>
-  HEED_DEVICE void score(Sums<16, Keys>& s) const {
-    scale(s), cap(s), conceal(s);
-  }
-
+  // The products Q Kᵀ become scores by scale, cap, conceal and hide_distant, in that order. The short kernels have
+  // registers for the first and third alone.
   template <int Keys>
   HEED_DEVICE void scale(Sums<16, Keys>& s) const {
     const float scale = float(k.scale);
@@ -235,10 +232,10 @@ struct Patch {
     });
   }
 
+  // Hides, and applies the mask.
   template <int Keys>
   HEED_DEVICE void conceal(Sums<16, Keys>& s) const {
     hide(s);
-    if (k.window) hide_distant(s);
     if (!k.mask) return;
     if (k.mask.dtype == DType::Bool) return mask<Bool>(s);
     k.mask.dtype == DType::Float32 ? mask<float>(s) : mask<BFloat16>(s);
@@ -265,9 +262,15 @@ struct Patch {
     }
   }
 
-  // Multiplies by dropout's factors. One draw serves the eight elements that a thread has in 32 columns of a row.
+  // Multiplies by dropout's factors.
   template <int Keys>
   HEED_DEVICE void drop(const WeightDropper& dropper, Sums<16, Keys>& p) const {
+    draw(dropper, p, [&](float& x, bool kept) { x *= kept ? dropper.scale : 0; });
+  }
+
+  // Under dropout, calls f(weight, kept). One draw serves the eight elements that a thread has in 32 columns of a row.
+  template <int Keys, class F>
+  HEED_DEVICE void draw(const WeightDropper& dropper, Sums<16, Keys>& p, F f) const {
     if (!dropper.active) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -275,7 +278,7 @@ struct Patch {
 #pragma unroll
       for (int group = 0; group < Keys / 32; ++group) {
         dropper.draw(row, key + 32 * group, threadIdx.x % 4,
-                     [&](int w, int e, bool kept) { p.pair(i, 4 * group + w)[e] *= kept ? dropper.scale : 0; });
+                     [&](int w, int e, bool kept) { f(p.pair(i, 4 * group + w)[e], kept); });
       }
     }
   }

@@ -80,7 +80,7 @@ struct Worker {
     }
     patch.scale(weights), patch.cap(weights);
     Sums<16, 32> capped = weights;
-    patch.conceal(weights);
+    patch.conceal(weights), patch.hide_distant(weights);
     weights.each_pair([&](int i, int, float& x, float& y) {
       x = fast_exp(x - top[i]) * inverse[i], y = fast_exp(y - top[i]) * inverse[i];
     });

@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       }
       if (rows <= 0) continue;
       const Patch patch{k, sentence, head, first + own_row, key};
-      patch.score(s);
+      patch.scale(s), patch.cap(s), patch.conceal(s), patch.hide_distant(s);
       running.update(s, y);
       patch.drop(dropper, s);
       s.each_pair([&](int i, int j, float a, float b) { shared.p.set(own_row + s.row(i), s.column(j), a, b); });

@@ -103,14 +103,20 @@ struct Worker {
     weights.each_pair([&](int i, int, float& x, float& y) {
       x = fast_exp(x - saved.top[i]) * saved.inverse[i], y = fast_exp(y - saved.top[i]) * saved.inverse[i];
     });
+    // A dropped weight is marked by its sign, as there are not the registers to keep it both ways.
+    patch.draw(dropper, weights, [](float& x, bool kept) { x = kept ? x : -x; });
     Sums<16, kShortKeys> kept = weights;
-    patch.drop(dropper, kept);
+    kept.each_pair(
+        [&](int, int, float& x, float& y) { x = x < 0 ? 0 : x * dropper.scale, y = y < 0 ? 0 : y * dropper.scale; });
     uint32_t packed[2][4];
     kept.pack(packed);
     add_transposed(dv, packed, stage.dy);
 
     Sums<16, kShortKeys> slopes = stage.dy.times_transposed(0, v);
-    slopes.each_pair([&](int i, int j, float& x, float& y) { x *= kept.pair(i, j)[0], y *= kept.pair(i, j)[1]; });
+    slopes.each_pair([&](int i, int j, float& x, float& y) {
+      const float* const w = weights.pair(i, j);
+      x = w[0] < 0 ? 0 : x * dropper.scale * w[0], y = w[1] < 0 ? 0 : y * dropper.scale * w[1];
+    });
     float mean[2] = {};  // Σ P · dP along the whole row, which is also dY · Y
     if (has_all_keys()) {
       slopes.each_pair([&](int i, int, float x, float y) { mean[i] += x + y; });
@@ -120,7 +126,8 @@ struct Worker {
     }
     const float scale = float(f.scale);
     slopes.each_pair([&](int i, int j, float& x, float& y) {
-      x = (x - weights.pair(i, j)[0] * mean[i]) * scale, y = (y - weights.pair(i, j)[1] * mean[i]) * scale;
+      x = (x - fabsf(weights.pair(i, j)[0]) * mean[i]) * scale,
+      y = (y - fabsf(weights.pair(i, j)[1]) * mean[i]) * scale;
     });
     slopes.pack(packed);
     add_transposed(dk, packed, stage.q);
@@ -158,17 +165,15 @@ struct Worker {
 
 template <int Width>
 __global__ void __launch_bounds__(32, Width == 64 ? 8 : 12)
-    short_attention_backward_kernel(HEED_PARAMETER AttentionBackward b, WeightDropper given, int group,
+    short_attention_backward_kernel(HEED_PARAMETER AttentionBackward b, WeightDropper given, ShortJobs jobs, int group,
                                     Sixteen<float>* unfinished, FaultRecord* faults) {
   const Attention& f = b.forward;
   const WeightDropper dropper = given.resolved();
-  const uint32_t key_heads = uint32_t(f.k.shape[1]);
-  for (const Index job : each_block(sentence_count(f) * key_heads)) {
-    const Sentence sentence(f, uint32_t(job) / key_heads);
+  jobs.each<false>(f, [&](const Sentence& sentence, uint32_t key_head, int) {
     for (int key = 0; key < max(sentence.keys, min(sentence.queries, 1)); key += kShortKeys) {
-      Worker<Width>{b, dropper, sentence, unfinished, key}.run(uint32_t(job) % key_heads, group);
+      Worker<Width>{b, dropper, sentence, unfinished, key}.run(key_head, group);
     }
-  }
+  });
   check_sentences(f, faults);
   clear_unused_rows(b.dq, f.query_offsets);
   clear_unused_rows(b.dk, f.key_offsets);
@@ -180,8 +185,9 @@ bool try_width(const Gpu& gpu, const AttentionBackward& b) {
   const Attention& f = b.forward;
   if (!has_aligned_rows(b, Width)) return false;
   const Temporary unfinished(gpu, DType::Float32, {most_keys(f) > kShortKeys ? f.q.count(3) : 0, Width});
-  gpu.launch(short_attention_backward_kernel<Width>, sentence_count(f) * f.k.shape[1], 32, Worker<Width>::kSharedBytes,
-             b, WeightDropper(f.dropout), int(f.q.shape[1] / f.k.shape[1]), unfinished.at<Sixteen<float>>(),
+  const ShortJobs jobs(gpu, f, f.k.shape[1]);
+  gpu.launch(short_attention_backward_kernel<Width>, jobs.count(), 32, Worker<Width>::kSharedBytes, b,
+             WeightDropper(f.dropout), jobs, int(f.q.shape[1] / f.k.shape[1]), unfinished.at<Sixteen<float>>(),
              gpu.faults);
   return true;
 }
@@ -189,8 +195,7 @@ bool try_width(const Gpu& gpu, const AttentionBackward& b) {
 }  // namespace
 
 bool try_short_attention(const Gpu& gpu, const AttentionBackward& b) {
-  // There are not the registers for the cap's derivative.
-  return is_short(b.forward) && !b.dmask && b.forward.softcap == 0 && (try_width<32>(gpu, b) || try_width<64>(gpu, b));
+  return is_short(b.forward) && !b.dmask && (try_width<32>(gpu, b) || try_width<64>(gpu, b));
 }
 
 }  // namespace heed::cuda

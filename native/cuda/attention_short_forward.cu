@@ -15,10 +15,10 @@ HEED_DEVICE void attend(const Attention& k, const WeightDropper& dropper, const 
                         int key_head, int query) {
   char* const memory = shared_memory();
   const Rows<Width> q{memory}, keys{memory + Rows<Width>::kBytes}, values{memory + 2 * Rows<Width>::kBytes};
-  const Span seen = sentence.keys_seen(k, query, 32);
+  const int visible = sentence.visible_keys(k, query, 32);
   const auto fetch = [&](const Rows<Width>& tile, const View& view, int key) {
     __syncwarp();  // its last contents have been used
-    if (key < seen.end) tile.load(sentence.key_rows<BFloat16>(k, view, key_head), key);
+    if (key < visible) tile.load(sentence.key_rows<BFloat16>(k, view, key_head), key);
     cp_async_commit();
   };
   const auto await_older_fetch = [] { cp_async_wait<1>(), __syncwarp(); };
@@ -28,17 +28,17 @@ HEED_DEVICE void attend(const Attention& k, const WeightDropper& dropper, const 
   };
 
   q.load(sentence.query_rows<BFloat16>(k, k.q, head), query);
-  fetch(keys, k.k, seen.begin);
-  fetch(values, k.v, seen.begin);
+  fetch(keys, k.k, 0);
+  fetch(values, k.v, 0);
   Sums<16, Width> y[2];
   Running running[2];
-  for (int key = seen.begin; key < seen.end; key += kShortKeys) {
+  for (int key = 0; key < visible; key += kShortKeys) {
     uint32_t weights[2][kShortKeys / 16][4] = {};
     await_older_fetch();
     each_half([&](int half, int first) {
       Sums<16, kShortKeys> s = q.times_transposed(16 * half, keys);
       const Patch patch{k, sentence, head, first, key};
-      patch.score(s);
+      patch.scale(s), patch.conceal(s);
       running[half].update(s, y[half]);
       patch.drop(dropper, s);
       s.pack(weights[half]);
@@ -60,15 +60,12 @@ HEED_DEVICE void attend(const Attention& k, const WeightDropper& dropper, const 
 
 template <int Width>
 __global__ void __launch_bounds__(32, Width == 64 ? 12 : 16)
-    short_attention_kernel(HEED_PARAMETER Attention k, WeightDropper given, uint32_t group, FaultRecord* faults) {
+    short_attention_kernel(HEED_PARAMETER Attention k, WeightDropper given, ShortJobs jobs, uint32_t group,
+                           FaultRecord* faults) {
   const WeightDropper dropper = given.resolved();
-  const uint32_t heads = uint32_t(k.q.shape[1]);
-  for (const Index job : each_block(sentence_count(k) * heads)) {
-    const Sentence sentence(k, uint32_t(job) / heads);
-    const uint32_t head = uint32_t(job) % heads;
-    for (int query = 0; query < sentence.queries; query += 32)
-      attend<Width>(k, dropper, sentence, head, head / group, query);
-  }
+  jobs.each<true>(k, [&](const Sentence& sentence, uint32_t head, int query) {
+    attend<Width>(k, dropper, sentence, head, head / group, query);
+  });
   check_sentences(k, faults);
   clear_unused_rows(k.y, k.query_offsets);
 }
@@ -76,8 +73,9 @@ __global__ void __launch_bounds__(32, Width == 64 ? 12 : 16)
 template <int Width>
 bool try_width(const Gpu& gpu, const Attention& k) {
   if (!has_aligned_rows(k, Width)) return false;
-  gpu.launch(short_attention_kernel<Width>, sentence_count(k) * k.q.shape[1], 32, 3 * Rows<Width>::kBytes, k,
-             WeightDropper(k.dropout), uint32_t(k.q.shape[1] / k.k.shape[1]), gpu.faults);
+  const ShortJobs jobs(gpu, k, k.q.shape[1]);
+  gpu.launch(short_attention_kernel<Width>, jobs.count(), 32, 3 * Rows<Width>::kBytes, k, WeightDropper(k.dropout),
+             jobs, uint32_t(k.q.shape[1] / k.k.shape[1]), gpu.faults);
   return true;
 }
 

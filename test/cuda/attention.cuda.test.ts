@@ -77,9 +77,9 @@ for (const [kernels, queries, keys, width, names, sizes] of [
   [short(32), 1, 500, 32, ["causal", "dropout", "scaled"], { heads: 1 }],
   [short(64), 128, 128, 64, ["causal"], { heads: 1 }],
   [[short(32)[0], ...general(64).slice(1)], 20, 40, 16, ["a float mask"]],
-  [short(32), 90, 110, 16, ["a causal window", "dropout"], { heads: 1 }],
-  [short(64), 100, 70, 40, ["window", "key lengths"], { heads: 1 }],
-  [[short(32)[0], ...general(64).slice(1)], 20, 40, 16, ["softcap", "a bool mask"]],
+  [general(64), 90, 110, 16, ["a causal window", "dropout"], { heads: 1 }],
+  [general(64), 100, 70, 40, ["window", "key lengths"], { heads: 1 }],
+  [general(64), 20, 40, 16, ["softcap", "a bool mask"]],
 
   [long(64), 129, 128, 64, ["plain"], { heads: 1 }],
   [long(64), 100, 400, 64, ["key lengths"], { heads: 1 }],
@@ -103,7 +103,8 @@ const DOCUMENTS = [300, 0, 7, 129, 128];
 for (const [kernels, lengths, width, names] of [
   [short(32), SENTENCES, 32, ["causal", "dropout"]],
   [short(64), SENTENCES, 64, ["plain"]],
-  [short(32), SENTENCES, 16, ["a fixed float mask", "window"]],
+  [short(32), SENTENCES, 16, ["a fixed float mask"]],
+  [general(64), SENTENCES, 16, ["a fixed float mask", "window"]],
   [short(32), [1, 288, 2, 3, 4], 8, ["causal"]],
   [long(64, true), DOCUMENTS, 64, ["causal", "dropout"]],
   [long(128), DOCUMENTS, 128, ["plain"]],
@@ -118,6 +119,9 @@ for (const [kernels, lengths, width, names] of [
 
 const many = offsetsOf(Array.from({ length: 200 }, (_, i) => i % 3));
 testRow(short(32), packed(large, "more sentences than blocks", many, many, [8, 8]));
+// The last of two hands is short of sentences, and the first holds more long pieces than its team has blocks.
+const shuffled = offsetsOf(Array.from({ length: 37 }, (_, i) => (i % 4 === 0 ? 65 + i : i === 35 ? 130 : i % 5)));
+testRow(short(32), packed(large, "long sentences among short ones", shuffled, shuffled, [8, 8], OPTIONS.causal));
 
 // The same questions for each kind, with sentences of these lengths.
 for (const [kind, kernelsFor, lengths] of [

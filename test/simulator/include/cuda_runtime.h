@@ -134,6 +134,10 @@ template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {
   return __shfl_sync(mask, value, simulator::thread_number() % 32 ^ distance);
 }
+inline unsigned __reduce_add_sync(unsigned mask, unsigned value) {
+  for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(mask, value, distance);
+  return value;
+}
 
 // Only one thread runs at a time, so these are atomic as they stand.
 template <class T>
