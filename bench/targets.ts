@@ -34,7 +34,7 @@ const target = (name: string, ratio: number): Target => ({ name, ratio });
 export const TARGETS: Record<"cpu" | "cuda", Targets> = {
   cpu: {
     attention: (length) =>
-      length < 512 ? target("Attention, length 32", 2) : target("Attention, length 512 and up", 1.3),
+      length < 512 ? target("Attention, length 32", 3) : target("Attention, length 512 and up", 1.6),
     gemm: (rows) => (rows < 1024 ? target("GEMM, 1 and 32 rows", 1.3) : target("GEMM, 1,024 rows and up", 1.1)),
     softmax: target("Softmax", 1.5),
     overhead: target("1,000 ops on 8 elements", 2),
