@@ -31,17 +31,22 @@ export interface GradOptions extends BackwardOptions {
   gradient?: Tensor;
 }
 
-/** One pass: the nodes to run, in order; which targets to hand gradients to; and where they are added up. */
-interface Pass extends GradOptions {
+/** One pass: which targets to hand gradients to, where those are added up, and what becomes of the graph. */
+interface Pass {
   op: string;
-  nodes: readonly Node[];
   wanted: (target: Target) => boolean;
   sums: Sums;
-  passed?: (node: Node) => void;
+  createGraph: boolean;
+  retainGraph: boolean;
+}
+
+function passOf(op: string, options: BackwardOptions, sums: Sums, wanted: Pass["wanted"]): Pass {
+  const createGraph = Boolean(options.createGraph);
+  return { op, wanted, sums, createGraph, retainGraph: Boolean(options.retainGraph ?? createGraph) };
 }
 
 /** Gives the gradient of a node's value to its backward function, and offers the results to its inputs. */
-function differentiate(node: Node, dy: unknown, { op, wanted, sums, createGraph = false }: Pass): void {
+function differentiate(node: Node, dy: unknown, { op, wanted, sums, createGraph }: Pass): void {
   node.checkpoint?.restore();
   node.check(op, createGraph); // again, in case it saved a leaf's gradient that this pass has added to
   if (createGraph) join(node);
@@ -81,21 +86,26 @@ function step(node: Node, pass: Pass): void {
   }
 }
 
-function propagate(y: Tensor, root: Target, given: Pass): void {
-  const { op, nodes, sums, gradient } = given;
-  const [createGraph, retainGraph] = [given.createGraph, given.retainGraph ?? given.createGraph].map(Boolean);
-  const pass = { ...given, createGraph, retainGraph };
+function propagate(
+  y: Tensor,
+  gradient: Tensor | undefined,
+  nodes: readonly Node[],
+  pass: Pass,
+  passed?: (node: Node) => void,
+): void {
+  const { op, sums, createGraph } = pass;
+  const root = targetOf(y) as Target;
   for (const node of nodes) node.check(op, createGraph); // before any gradient changes
   try {
     withMode(op, "recording", createGraph, () => {
       if (pass.wanted(root)) sums.start(op, root, () => (gradient ? unshared(gradient, nodes) : filled(y.dims, y, 1)));
       for (const node of nodes) {
         step(node, pass);
-        pass.passed?.(node);
+        passed?.(node);
       }
     });
   } finally {
-    if (!retainGraph && nodes[0] === root) nodes[0].forget();
+    if (!pass.retainGraph && nodes[0] === root) nodes[0].forget();
   }
 }
 
@@ -108,23 +118,22 @@ function checkRoot(op: string, y: Tensor, gradient: Tensor | undefined): Target 
   throw new RangeError(`${op}: a tensor of shape ${show(y.dims)} needs a gradient of that shape, got ${got}`);
 }
 
+function stillLearns(target: Target): boolean {
+  return target instanceof Node || (target.requiresGrad && !target.disposed);
+}
+
 /** Adds the gradient of `y` to the `grad` of every leaf below it. `complete` hears of each as soon as it is whole. */
 export function backward(y: Tensor, options: GradOptions = {}, complete?: (leaf: Tensor) => void): void {
   const root = checkRoot("backward", y, options.gradient);
-  const [nodes, sums] = [nodesBelow([root]), new Sums()];
-  const wanted = (target: Target): boolean => target instanceof Node || (target.requiresGrad && !target.disposed);
-  try {
-    propagate(y, root, {
-      ...options,
-      op: "backward",
-      nodes,
-      wanted,
-      sums,
-      passed: complete && notices(nodes, complete),
-    });
-  } finally {
-    sums.dispose();
-  }
+  const nodes = nodesBelow([root]);
+  using sums = new Sums(nodes);
+  propagate(
+    y,
+    options.gradient,
+    nodes,
+    passOf("backward", options, sums, stillLearns),
+    complete && notices(nodes, complete),
+  );
 }
 
 function checkInput(x: Tensor, i: number): Target {
@@ -147,11 +156,8 @@ export function grad(output: Tensor, inputs: Tensor | readonly Tensor[], options
   const wanted = (x: Target | null): boolean =>
     x !== null && (asked.has(x) || (x instanceof Node && between.has(x.producer)));
   for (const node of nodesBelow([root], oldest).reverse()) if (node.inputs.some(wanted)) between.add(node);
-  const sums = new Sums(asked);
-  try {
-    propagate(output, root, { ...options, op: "grad", nodes: [...between].reverse(), wanted, sums });
-    return withMode("grad", "recording", Boolean(createGraph), () => scope(() => targets.map((x) => sums.result(x))));
-  } finally {
-    sums.dispose();
-  }
+  const nodes = [...between].reverse();
+  using sums = new Sums(nodes, asked);
+  propagate(output, gradient, nodes, passOf("grad", options, sums, wanted));
+  return withMode("grad", "recording", Boolean(createGraph), () => scope(() => targets.map((x) => sums.result(x))));
 }

@@ -94,10 +94,10 @@ class Checkpoint {
   /** Frees what nothing but the run's own nodes hold. */
   thin({ saved, read, path }: Run<unknown>): void {
     const counts = new Map<Storage, number>();
-    for (const { entry } of saved) counts.set(entry.tensor.store, (counts.get(entry.tensor.store) ?? 0) + 1);
+    for (const { entry } of saved) counts.set(entry.store, (counts.get(entry.store) ?? 0) + 1);
     this.#freed = saved
       .map((each, place) => ({ ...each, place }))
-      .filter(({ entry: { tensor } }) => counts.get(tensor.store) === tensor.store.holders);
+      .filter(({ entry: { store } }) => counts.get(store) === store.holders);
     if (this.#freed.length === 0) return;
     for (const { node, entry } of this.#freed) {
       entry.tensor.dispose();
@@ -131,8 +131,9 @@ class Checkpoint {
     for (const { node, entry, place } of this.#freed) {
       if (!node.backward) continue;
       node.checkpoint = null;
-      entry.tensor.revive(again(place).store);
-      entry.version = entry.tensor.store.version;
+      entry.store = again(place).store;
+      entry.version = entry.store.version;
+      entry.tensor.revive(entry.store);
     }
     this.#waiting = 1;
     this.release();

@@ -50,9 +50,9 @@ function sameElements(a: Tensor, b: Tensor): boolean {
 function traceOrigins(node: Node, value: Tensor, tensors: readonly Tensor[]): void {
   for (let saved = node.saved; saved; saved = saved.next) {
     if (saved.origin !== undefined) continue;
-    const { store, dtype } = saved.tensor;
-    if (sameElements(saved.tensor, value)) saved.origin = node;
-    else if (!isFloating(dtype) || tensors.some((x) => !x.requiresGrad && !x.disposed && x.store === store))
+    const { store, tensor } = saved;
+    if (sameElements(tensor, value)) saved.origin = node;
+    else if (!isFloating(tensor.dtype) || tensors.some((x) => !x.requiresGrad && !x.disposed && x.store === store))
       saved.origin = null;
   }
 }

@@ -3,6 +3,7 @@
 import type { DType } from "../tensor/dtype.js";
 import { type Shape, show } from "../tensor/layout.js";
 import { precision } from "../tensor/precision.js";
+import type { Storage } from "../tensor/storage.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";
 
 /**
@@ -44,6 +45,7 @@ export interface Step {
 /** An entry in the list of what a node has saved. */
 export interface Saved {
   readonly tensor: Tensor;
+  store: Storage;
   version: number;
   /** Whose values these are. It is null for a constant, and undefined for something that the op made on its way. */
   origin: Target | null | undefined;
@@ -74,6 +76,9 @@ export class Node implements Context, Step {
   checkpoint: { restore(): void; release(): void } | null = null;
   /** The tensor that it made, if `retainGrad` has asked for that tensor's gradient. */
   retained: Tensor | null = null;
+  /** A place for one backward pass to keep the sum of its gradients so far. See sums.ts. */
+  sum: Tensor | null = null;
+  summedBy: object | null = null;
   /** The last walk of `nodesBelow` that found it. */
   walk = 0;
   /** The tensor that this node made, and the nodes that used it. */
@@ -108,8 +113,9 @@ export class Node implements Context, Step {
   save(x: Tensor, of?: Tensor | null): Tensor {
     if (!(x instanceof Tensor) || x.disposed) checkTensor(`${this.name}: save`, x);
     const tensor = x.hold();
+    const { store } = tensor;
     const origin = of instanceof Tensor ? targetOf(of) : of === null ? null : (targetOf(x) ?? undefined);
-    this.saved = { tensor, version: tensor.store.version, origin, forTwin: false, next: this.saved };
+    this.saved = { tensor, store, version: store.version, origin, forTwin: false, next: this.saved };
     return tensor;
   }
 
@@ -124,9 +130,8 @@ export class Node implements Context, Step {
       throw new Error(`${op}: createGraph cannot pass through ${this.name}, which has no second derivative. ${cure}`);
     }
     for (let saved = this.saved; saved; saved = saved.next) {
-      const { tensor } = saved;
-      if (tensor.disposed || tensor.store.version === saved.version || (saved.forTwin && !createGraph)) continue;
-      const shape = show(tensor.dims);
+      if (saved.store.version === saved.version || saved.tensor.disposed || (saved.forTwin && !createGraph)) continue;
+      const shape = show(saved.tensor.dims);
       throw new Error(`${op}: a tensor of shape ${shape} that ${this.name} saved has since been changed in place`);
     }
   }

@@ -26,13 +26,19 @@ function fit(op: string, target: Target, gradient: unknown): Tensor {
 
 /** Each sum is outside every scope, and belongs to this or to a leaf. */
 export class Sums {
+  /** A node's sum is kept in the node, which is quicker, unless a pass around this one is using that place. */
   readonly #sums = new Map<Target, Tensor>();
   /** What one node has offered, and to whom. */
   readonly #offers: Tensor[] = [];
   readonly #offeredTo: Target[] = [];
 
   /** With `asked`, the sums of those targets are kept for `result`. Without, each leaf's sum is its `grad`. */
-  constructor(readonly asked?: ReadonlySet<Target>) {}
+  constructor(
+    readonly nodes: readonly Node[],
+    readonly asked?: ReadonlySet<Target>,
+  ) {
+    for (const node of nodes) node.summedBy ??= this;
+  }
 
   /** Gives the root its gradient. */
   start(op: string, root: Target, gradient: () => Tensor): void {
@@ -54,10 +60,9 @@ export class Sums {
   }
 
   settle(): void {
-    for (let i = this.#offers.length - 1; i >= 0; i--) {
-      this.#add(this.#offeredTo[i], this.#offers[i]);
+    while (this.#offers.length > 0) {
+      this.#add(this.#offeredTo.pop() as Target, this.#offers[this.#offers.length - 1]);
       this.#offers.pop();
-      this.#offeredTo.pop();
     }
   }
 
@@ -70,19 +75,25 @@ export class Sums {
 
   /** The gradient of a target that was asked for, in memory of its own. */
   result(target: Target): Tensor | null {
-    const sum = this.#sums.get(target);
+    const sum = this.#get(target);
     return sum ? (mode.recording || !isPrivate(sum) ? copied(sum) : sum.alias()) : null;
   }
 
-  dispose(): void {
+  [Symbol.dispose](): void {
+    for (const node of this.nodes) {
+      if (node.summedBy !== this) continue;
+      node.sum?.dispose();
+      node.sum = node.summedBy = null;
+    }
     for (const x of [...this.#sums.values(), ...this.#offers]) x.dispose();
   }
 
   #take(node: Node): Tensor | null {
-    let sum = this.#sums.get(node);
+    let sum = this.#get(node);
     if (!sum) return null;
     const share = mode.recording ? holdInGraph : hold;
     if (this.asked?.has(node)) sum = share(sum);
+    else if (node.summedBy === this) node.sum = null;
     else this.#sums.delete(node);
     scoped.tensors.push(sum);
     if (node.retained?.disposed === false && !this.asked) this.#add(node.retained, share(sum));
@@ -90,6 +101,7 @@ export class Sums {
   }
 
   #get(target: Target): Tensor | null {
+    if (target instanceof Node && target.summedBy === this) return target.sum;
     if (target instanceof Node || this.asked) return this.#sums.get(target) ?? null;
     touchesGradient(target, true);
     return target.accumulated?.disposed === false ? target.accumulated : null;
@@ -97,7 +109,8 @@ export class Sums {
 
   #set(target: Target, held: Tensor, earlier: Tensor | null): void {
     earlier?.dispose();
-    if (target instanceof Node || this.asked) this.#sums.set(target, held);
+    if (target instanceof Node && target.summedBy === this) target.sum = held;
+    else if (target instanceof Node || this.asked) this.#sums.set(target, held);
     else target.accumulated = held;
   }
 

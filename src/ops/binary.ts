@@ -2,7 +2,7 @@
 import { type Context, defineOp, type Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
 import { empty, map, mapInto, type Operand } from "../tensor/kernels.js";
-import { broadcastShapes, type Shape } from "../tensor/layout.js";
+import { broadcastShapes, type Shape, sameShape } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { ofTensors, wanted } from "./fused.js";
@@ -12,7 +12,7 @@ import { checkOperands, combine, type Domain } from "./operands.js";
 type Binary = (a: Tensor | number, b: Tensor | number) => Tensor;
 
 /** The gradient of one operand. `uses` names the operands that it reads, which are saved only if it is wanted. */
-type Slope = [uses: "" | "a" | "b" | "ab", gradient: (dy: Tensor, a: Operand, b: Operand) => Tensor];
+type Slope = [uses: "" | "a" | "b" | "ab", gradient: (dy: Tensor, a: Operand, b: Operand) => Gradient];
 
 function binary(name: string, domain: Domain, [usesA, slopeA]: Slope, [usesB, slopeB]: Slope): Binary {
   const reads = (uses: string): number => (uses.includes("a") ? 1 : 0) | (uses.includes("b") ? 2 : 0);
@@ -44,12 +44,20 @@ export const add: Binary = binary("add", "numeric", ["", (dy) => dy], ["", (dy) 
 /** a − b. */
 export const sub: Binary = binary("sub", "numeric", ["", (dy) => dy], ["", (dy) => dy.neg()]);
 
-function times(dy: Tensor, factor: Operand): Tensor {
-  return mode.recording ? mul(dy, factor) : map("mul", dy, factor);
+/** dy · factor, as the gradient of x. Unless x was broadcast, the product is added to x's sum as it is made. */
+function times(dy: Tensor, factor: Operand, x: Tensor): Gradient {
+  if (mode.recording) return mul(dy, factor);
+  if (x.dtype !== dy.dtype || !sameShape(x.dims, dy.dims)) return map("mul", dy, factor);
+  return (sum) => (sum ? mapInto(sum, "mulAdd", dy, factor, sum) : map("mul", dy, factor));
 }
 
 /** a · b, element by element. */
-export const mul: Binary = binary("mul", "numeric", ["b", (dy, _, b) => times(dy, b)], ["a", (dy, a) => times(dy, a)]);
+export const mul: Binary = binary(
+  "mul",
+  "numeric",
+  ["b", (dy, a, b) => times(dy, b, a as Tensor)],
+  ["a", (dy, a, b) => times(dy, a, b as Tensor)],
+);
 
 /** a / b. */
 export const div: Binary = binary(

@@ -39,6 +39,18 @@ test("grad runs only the nodes between its output and its inputs, and leaves the
   assert.equal([runs, x.grad.item(), w.grad.item()], [2, 1, 1]);
 });
 
+test("a pass inside a backward function leaves alone the sums of the pass around it", () => {
+  const x = leaf(0);
+  const shared = x.exp();
+  const [other, seen] = [shared.mul(5), []];
+  const peek = defineOp("peek", (_, v) => ({
+    value: v,
+    backward: (dy) => [seen.push(grad(other, [x], { retainGraph: true })[0].item()) && dy],
+  }));
+  peek(shared).add(shared.mul(2)).backward();
+  assert.equal([seen, x.grad.item()], [[5], 3]);
+});
+
 test("derivatives of any order: x⁴ at 2, and a Hessian", () => {
   const x = leaf(2);
   const found = [x.pow(4)];
