@@ -25,6 +25,7 @@ const { seconds } = await train({
   dropout: 0,
   epochs: 3,
   batchTokens: 512,
+  optimizer: "adam",
   warmup: 200,
   lr: 5e-3,
   onEvent: (event) => {

@@ -10,7 +10,7 @@ export async function showingDownloads<T>(
   load: (onProgress: (progress: DownloadProgress) => void) => Promise<T>,
 ): Promise<T> {
   const format = "Downloading [{bar}] {percentage}% | {status}";
-  const bar = new SingleBar({ format, barsize: 16, clearOnComplete: true, linewrap: true });
+  const bar = new SingleBar({ format, barsize: 16, clearOnComplete: true, stopOnComplete: true, linewrap: true });
   let last = { at: -Infinity, total: 0 };
   try {
     return await load(({ file, done, total }) => {

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { Command, Option } from "commander";
 import type { TrainingEvent, TrainResult } from "../train/events.js";
 import { FLAGS, OptionError, optionsSchema, type TrainOptions } from "../train/options.js";
+import { showingDownloads } from "./download.js";
 import { number } from "./flags.js";
 import { print } from "./output.js";
 import { describeScores, duration, Progress } from "./progress.js";
@@ -70,7 +71,9 @@ async function run(parsed: Record<string, unknown>): Promise<void> {
     progress.show(event);
   };
   try {
-    const result = await train({ ...flags, signal: controller.signal, onEvent }).finally(() => progress.stop());
+    const result = await showingDownloads((onDownload) =>
+      train({ ...flags, signal: controller.signal, onEvent, onDownload }),
+    ).finally(() => progress.stop());
     if (rank === 0)
       console.error(
         started
@@ -96,6 +99,6 @@ async function run(parsed: Record<string, unknown>): Promise<void> {
 
 /** `heed train`. */
 export const trainCommand: Command = new Command("train")
-  .description("train a translator on two files that translate each other line by line, or on one file of pairs")
+  .description("train a translator on parallel text, or fine-tune a pretrained model")
   .action(run);
 for (const { option } of OPTIONS) trainCommand.addOption(option);

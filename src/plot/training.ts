@@ -17,6 +17,7 @@ const recordSchema = z.object({
   lr: measure,
   validLoss: measure,
   validBleu: measure,
+  validAccuracy: measure,
 });
 type Metrics = z.infer<typeof recordSchema>;
 
@@ -40,7 +41,11 @@ interface Point {
   value: number;
 }
 
-function curve(records: readonly Metrics[], field: "loss" | "lr" | "validLoss" | "validBleu", series: string): Point[] {
+function curve(
+  records: readonly Metrics[],
+  field: "loss" | "lr" | "validLoss" | "validBleu" | "validAccuracy",
+  series: string,
+): Point[] {
   const known = records.filter((record) => typeof record[field] === "number");
   const size = Math.ceil(known.length / MAX_POINTS) || 1;
   return Array.from({ length: Math.ceil(known.length / size) }, (_, i) => {
@@ -51,18 +56,21 @@ function curve(records: readonly Metrics[], field: "loss" | "lr" | "validLoss" |
   });
 }
 
-/** A run's loss, BLEU and learning rate by step, from the `metrics.jsonl` in its directory. It may still be going. */
+/** A run's loss, BLEU or accuracy, and learning rate by step, from the `metrics.jsonl` in its directory. It may still be going. */
 export async function plotTraining(directory: string): Promise<Plot> {
   const path = join(directory, "metrics.jsonl");
   const records = await readMetrics(path);
   const [steps, epochs] = ["step", "epoch"].map((type) => records.filter((record) => record.type === type));
   if (steps.length === 0) throw new Error(`${path} records no training step yet`);
 
-  const validation = curve(epochs, "validLoss", "validation");
-  const bleu = curve(epochs, "validBleu", "validation");
+  // The first line has the scores that a model had before it was fine-tuned.
+  const scored = [{ ...records[0], step: 0 }, ...epochs];
+  const validation = curve(scored, "validLoss", "validation");
+  const bleu = curve(scored, "validBleu", "validation");
   const panels = [
     { title: "loss", height: 220, values: [...curve(steps, "loss", "training"), ...validation] },
     { title: "BLEU", height: 140, values: bleu },
+    { title: "accuracy", height: 140, values: curve(scored, "validAccuracy", "validation") },
     { title: "learning rate", height: 100, values: curve(steps, "lr", "training") },
   ].filter(({ values }) => values.length > 0);
   const series = validation.length + bleu.length > 0 ? ["training", "validation"] : ["training"];

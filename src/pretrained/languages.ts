@@ -43,6 +43,8 @@ export async function readLanguages(
   }
   return (op, to) => {
     if (to === undefined && targets.size <= 1) return [...targets.values()][0] ?? { prefix: "" };
+    // A model that heed has fine-tuned says which prefix it learned with.
+    if (to === undefined && typeof pretrained.config.prefix === "string") return { prefix: pretrained.config.prefix };
     const target = targets.get(to as string);
     if (target) return target;
     if (targets.size === 0) throw new Error(`${op}: ${name} names no languages, so it does not take the option "to"`);

@@ -1,12 +1,13 @@
 // A pretrained model and its tokenizer, from a folder or a name on the hub.
 import type { PretrainedModel } from "../models/pretrained.js";
-import { Weights } from "../models/weights.js";
+import { type Checkpoint, Weights } from "../models/weights.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { describe } from "../tensor/dtype.js";
 import { checkOptions } from "../tensor/options.js";
+import { applyAdapter, readAdapterConfig } from "./adapter.js";
 import { openCheckpoint } from "./checkpoint.js";
 import { findModel, isOwnModel } from "./find.js";
-import { jsonObject, readOptional } from "./folder.js";
+import { has, jsonObject, readOptional } from "./folder.js";
 import type { HubOptions } from "./hub/cache.js";
 import { familyOf, type PretrainedConfig, readConfig } from "./registry.js";
 import { PretrainedTokenizer } from "./tokenizer.js";
@@ -23,7 +24,7 @@ export interface Pretrained {
   /** In eval mode. */
   model: PretrainedModel;
   tokenizer: PretrainedTokenizer;
-  /** The folder that the files are in. */
+  /** The folder that the files are in: for an adapter, those of its base. */
   directory: string;
   config: PretrainedConfig;
   /** generation_config.json, or the same keys of an older config.json. */
@@ -44,27 +45,76 @@ function checkLabels(labels: unknown): void {
   }
 }
 
-/** Opens a model that `transformers` saved. `model` is a folder, or a name on the hub, which is downloaded once. */
+/** What saving must know of where a model came from. */
+export interface Origin extends Pick<Pretrained, "directory" | "config"> {
+  /** Whether an adapter was merged into it as it was read. */
+  adapted: boolean;
+  /** The classes that it was given a head for. */
+  labels?: readonly string[];
+}
+
+const origins = new WeakMap<PretrainedModel, Origin>();
+
+export function originOf(model: PretrainedModel): Origin {
+  return origins.get(model) as Origin;
+}
+
+/** A model whose files have been found, and of which only the weights are still to be read. */
+export interface OpenedModel extends Origin {
+  checkpoint: Checkpoint;
+  /** It awaits nothing, so a caller can decide what a new head draws its random numbers from. */
+  build(options: Pick<PretrainedOptions, "labels" | "device">): Pretrained;
+}
+
+function failure(model: string, cause: unknown): unknown {
+  const { message } = cause as Error;
+  return message.startsWith("cannot load ") ? cause : new Error(`cannot load ${model}: ${message}`, { cause });
+}
+
+/** The first half of `loadPretrained`. */
+export async function openPretrained(model: string, hub: HubOptions): Promise<OpenedModel> {
+  const own = await findModel(model, hub);
+  const adapter = await readAdapterConfig(own);
+  const directory = adapter
+    ? await findModel(adapter.base_model_name_or_path, { ...hub, revision: adapter.revision ?? undefined }).catch(
+        (cause) => {
+          throw new Error(`${model} is an adapter, and needs its base: ${cause.message}`, { cause });
+        },
+      )
+    : own;
+  if (await isOwnModel(directory)) {
+    throw new Error(`${model} was trained from scratch by heed: open it with Translator.load, from heed/translate`);
+  }
+  let config = await readConfig(directory);
+  const generation =
+    (await readOptional(directory, "generation_config.json", jsonObject)) ??
+    Object.fromEntries(Object.entries(config).filter(([key]) => GENERATION_KEYS.includes(key)));
+  const tokenizer = await PretrainedTokenizer.open(has(own, "tokenizer_config.json") ? own : directory, config);
+  const family = await familyOf(config);
+  let checkpoint = await openCheckpoint(directory);
+  try {
+    if (adapter) ({ config, checkpoint } = applyAdapter({ config, checkpoint }, adapter, await openCheckpoint(own)));
+  } catch (cause) {
+    throw failure(model, cause);
+  }
+  const origin = { directory, config, adapted: adapter !== undefined };
+  const build: OpenedModel["build"] = ({ labels, device }) => {
+    try {
+      const built = family(config, new Weights(checkpoint, { device }), { labels });
+      origins.set(built, { ...origin, labels });
+      return { model: built.eval(), tokenizer, directory, config, generation };
+    } catch (cause) {
+      throw failure(model, cause);
+    }
+  };
+  return { ...origin, checkpoint, build };
+}
+
+/** Opens a model that `transformers` saved, or an adapter that `peft` did. `model` is a folder, or a name on the hub, which is downloaded once. */
 export async function loadPretrained(model: string, options: PretrainedOptions = {}): Promise<Pretrained> {
   checkOptions("loadPretrained", options, ["revision", "device", "labels", "onProgress", "signal"]);
   const { labels, device = "cpu" } = options;
   checkDevice(device);
   if (labels !== undefined) checkLabels(labels);
-  const directory = await findModel(model, options);
-  if (await isOwnModel(directory)) {
-    throw new Error(`${model} was trained from scratch by heed: open it with Translator.load, from heed/translate`);
-  }
-  const config = await readConfig(directory);
-  const generation =
-    (await readOptional(directory, "generation_config.json", jsonObject)) ??
-    Object.fromEntries(Object.entries(config).filter(([key]) => GENERATION_KEYS.includes(key)));
-  const tokenizer = await PretrainedTokenizer.open(directory, config);
-  const [family, checkpoint] = [await familyOf(config), await openCheckpoint(directory)];
-  try {
-    const built = family(config, new Weights(checkpoint, { device }), { labels });
-    return { model: built.eval(), tokenizer, directory, config, generation };
-  } catch (cause) {
-    const { message } = cause as Error;
-    throw message.startsWith("cannot load ") ? cause : new Error(`cannot load ${model}: ${message}`, { cause });
-  }
+  return (await openPretrained(model, options)).build({ labels, device });
 }

@@ -8,7 +8,8 @@ import { forEachPair, type PairOptions } from "../text/pairs.js";
 import { surveyLines, type TrainedOn } from "../text/sentences.js";
 import { tidySource, tidyTarget } from "../text/spacing.js";
 import type { Description } from "./events.js";
-import type { Facts } from "./run-directory.js";
+import type { Facts } from "./objective.js";
+import type { Settings } from "./options.js";
 
 /** Sentence pairs as a model reads them. */
 export interface Text {
@@ -25,6 +26,11 @@ const VOCABULARY_CHARACTERS = 5_000_000;
 
 /** Enough lines to tell what kinds a corpus has. */
 const SURVEYED_LINES = 100_000;
+
+/** The options that say how to read a run's files. */
+export function readingOptions({ encoding, columns, header, signal }: Settings, literal = false): PairOptions {
+  return { encoding, columns, header, signal, literal };
+}
 
 /** What to tell the user of a table that has been read. */
 export function headerNotes(path: string, { header }: { header?: string[] }): string[] {

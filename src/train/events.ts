@@ -8,7 +8,7 @@ export interface Description {
   /** How many pairs there are, or other examples. */
   pairs: number;
   /** What those are called. */
-  examples: "pairs" | "rows" | "texts" | "chats";
+  examples: "pairs" | "rows" | "blocks" | "chats";
   /** What the `tokens` of steps and epochs count. */
   counting: "tokens" | "rows";
   skipped: Corpus["skipped"];

@@ -3,8 +3,10 @@ import type { Module } from "../nn/index.js";
 import type { Description, Scores } from "./events.js";
 import type { RunGenerator } from "./generator.js";
 import type { Choices, Recipe } from "./recipe.js";
-import type { Facts } from "./run-directory.js";
 import type { StepLoss } from "./step.js";
+
+/** Values by the name of their option. */
+export type Facts = Record<string, string | number | null>;
 
 /** A model, its data, and the loss that joins them. Every rank has one. */
 export interface Objective {
@@ -42,6 +44,8 @@ export interface Setup<Saved extends { model: Module } = { model: Module }, Shar
   readonly facts: Facts;
   /** Whether a model's weights are worth trying before it is trained. */
   readonly pretrained: boolean;
+  /** The names that its saved model may take up in the run's directory. */
+  readonly names: readonly string[];
   /** With `literal`, a table has no header and no quoting, as in a run of format 1. */
   read(literal: boolean): Promise<Inputs<Saved, Shared>>;
   /** Opens what `save` wrote, on the CPU. */

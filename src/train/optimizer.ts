@@ -1,5 +1,5 @@
 // The optimiser and the schedule that a recipe names.
-import type { Module, State } from "../nn/index.js";
+import { Embedding, type Module, type State } from "../nn/index.js";
 import { AdamW, inverseSqrt, linearDecay, Muon, type Optimizer, type Schedule } from "../optim/index.js";
 import type { Tensor } from "../tensor/tensor.js";
 import type { Recipe } from "./recipe.js";
@@ -25,7 +25,7 @@ export class RunOptimizer {
 
   constructor(model: Module, { optimizer, weightDecay, dtype }: Recipe, rate: Schedule) {
     const learned = model.parameters().filter((x) => x.requiresGrad);
-    const tables = [...model.namedParameters()].flatMap(([name, x]) => (name === "embedding.weight" ? x : []));
+    const tables = [...model.namedModules().values()].flatMap((each) => (each instanceof Embedding ? each.weight : []));
     const isHidden = (x: Tensor): boolean => optimizer === "muon" && x.shape.length === 2 && !tables.includes(x);
     const [hidden, rest] = [learned.filter(isHidden), learned.filter((x) => !isHidden(x))];
     const groups = rest.map((params) => ({ params, weightDecay: params.shape.length > 1 ? weightDecay : 0 }));

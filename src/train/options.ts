@@ -4,6 +4,7 @@ import { resolve, sep } from "node:path";
 import { z } from "zod";
 import type { Device } from "../native/devices.js";
 import type { ModelName } from "../pretrained/directory.js";
+import type { DownloadProgress } from "../pretrained/hub/cache.js";
 import { MAX_VOCABULARY } from "../text/vocabulary.js";
 import type { TrainingEvent } from "./events.js";
 
@@ -48,11 +49,16 @@ const choice = <const T extends string>(choices: T[], help: string) =>
     choices,
   });
 
+const callback = <T>() =>
+  z.custom<(value: T) => void>((f) => typeof f === "function", "expected a function").optional();
+
 /** Every option of `train`. */
 export const optionsSchema = z.strictObject({
   source: text("file", "the sentences to translate from; any of the files may be gzipped, as .gz"),
   target: text("file", "their translations"),
   pairs: text("file", "in place of those two: a sentence, a tab and its translation on each line"),
+  labelled: text("file", "with --fine-tune: texts and their labels, in TSV, CSV or JSON Lines, for a classifier"),
+  text: text("file", "with --fine-tune: plain text, or chats in JSON Lines, for a language model"),
   out: flag(z.string({ error: "expected a directory" }).min(1), {
     value: "directory",
     help: "where to save the model, its checkpoints and its metrics",
@@ -60,6 +66,8 @@ export const optionsSchema = z.strictObject({
   validSource: text("file", "held-out sentences, for a validation loss and BLEU after each epoch"),
   validTarget: text("file", "their translations"),
   validPairs: text("file", "in place of those two"),
+  validLabelled: text("file", "held-out texts and labels (default: a tenth of --labelled)"),
+  validText: text("file", "held-out text or chats (default: a tenth of --text)"),
   columns: flag(z.array(z.union([z.number(), z.string()]), { error: "expected two columns" }).optional(), {
     value: "a,b",
     help: "which two of a table's columns to read, by number from 1 or by name",
@@ -83,7 +91,9 @@ export const optionsSchema = z.strictObject({
     "(tiny: 60)",
   ),
   keepCheckpoints: count("(default: 2)"),
-  fineTune: text("model", "start from this model's sizes, vocabulary and weights"),
+  fineTune: text("model", "start from this model: a folder, or a name on the Hugging Face hub"),
+  lora: count("train only adapters of this rank, in a pretrained model"),
+  to: text("language", "the target language, for a pretrained model that has several, such as T5"),
   model: text("name", "transformer (the default), rnn, rnn-attention, convs2s or nat") as z.ZodOptional<
     z.ZodString & z.ZodType<ModelName, ModelName>
   >,
@@ -122,11 +132,13 @@ export const optionsSchema = z.strictObject({
   profile: toggle("give the time, calls and GFLOP/s of each op when the run ends or is stopped"),
   /** Stops the run at the next step, with a checkpoint. */
   signal: z.instanceof(AbortSignal, { error: "expected an AbortSignal" }).optional(),
+  /** Called as the model to fine-tune is downloaded. */
+  onDownload: callback<DownloadProgress>(),
   /** Called once the data is ready, and after each step, epoch and checkpoint. */
-  onEvent: z.custom<(event: TrainingEvent) => void>((f) => typeof f === "function", "expected a function").optional(),
+  onEvent: callback<TrainingEvent>(),
 });
 
-/** The flags of `heed train` in camel case, with `signal` and `onEvent`. docs/training.md describes each. */
+/** The flags of `heed train` in camel case, with `signal`, `onEvent` and `onDownload`. docs/training.md describes each. */
 export type TrainOptions = z.infer<typeof optionsSchema>;
 
 /** Gives an option the name that its user knows it by. */
@@ -150,19 +162,49 @@ const DEFAULTS = { accumulate: 1, seed: 1, keepCheckpoints: 2, preset: "tiny", d
 /** Options that have been checked. None is there with the value `undefined`. */
 export type Settings = TrainOptions &
   Required<Pick<TrainOptions, keyof typeof DEFAULTS>> & {
+    /** What the files hold. */
+    kind: Kind;
     /** One file, or a source and a target. */
     files: string[];
     validFiles?: string[];
   };
 
-type FileOption = "source" | "target" | "pairs" | "validSource" | "validTarget" | "validPairs";
+/** The options that give each kind of data to train on, and to validate on: one file, or else two. */
+const FILE_OPTIONS = {
+  pairs: [
+    ["pairs", "source", "target"],
+    ["validPairs", "validSource", "validTarget"],
+  ],
+  labelled: [["labelled"], ["validLabelled"]],
+  text: [["text"], ["validText"]],
+} as const;
+type Kind = keyof typeof FILE_OPTIONS;
 
-function filesOf(given: TrainOptions, source: FileOption, target: FileOption, pairs: FileOption): string[] | undefined {
-  const files = [given[source], given[target], given[pairs]].filter((file) => file !== undefined);
-  if (given[pairs] && files.length > 1) throw badOption(pairs, "give either one file or two, not both");
-  if (!given[source] !== !given[target])
+/** The files of one kind, from the options that are given. */
+function filesOf(given: TrainOptions, options: (typeof FILE_OPTIONS)[Kind][number]): string[] | undefined {
+  const [one, source, target] = options;
+  const files = options.flatMap((option) => given[option] ?? []);
+  if (given[one] && files.length > 1) throw badOption(one, "give either one file or two, not both");
+  if (source && target && !given[source] !== !given[target]) {
     throw new OptionError((name) => `${name(source)} and ${name(target)} go together`);
+  }
   return files.length > 0 ? files : undefined;
+}
+
+function dataOf(given: TrainOptions): Pick<Settings, "kind" | "files" | "validFiles"> {
+  const [data, other] = (Object.keys(FILE_OPTIONS) as Kind[]).flatMap((kind) => {
+    const [files, validFiles] = FILE_OPTIONS[kind].map((options) => filesOf(given, options));
+    const option = FILE_OPTIONS[kind].flat().find((name) => given[name]);
+    return option ? [{ kind, files, validFiles, option }] : [];
+  });
+  if (other)
+    throw new OptionError(
+      (name) => `${name(data.option)} and ${name(other.option)} are different kinds of data: give one`,
+    );
+  if (data?.files) return { kind: data.kind, files: data.files, validFiles: data.validFiles };
+  throw new OptionError(
+    (name) => `there is no text: give ${name("source")} and ${name("target")}, or ${name(data?.kind ?? "pairs")}`,
+  );
 }
 
 /** Checks each option, and those that depend on each other. */
@@ -172,20 +214,14 @@ export function checkTrainOptions(options: TrainOptions): Settings {
     const { path, message, input } = error.issues[0];
     throw path.length > 0 ? badOption(String(path[0]), `${message}, got ${input}`) : new OptionError(() => message);
   }
-  const files = filesOf(data, "source", "target", "pairs");
-  if (!files) {
-    throw new OptionError(
-      (name) => `there is no text: give ${name("source")} and ${name("target")}, or ${name("pairs")}`,
-    );
-  }
+  const { kind, files, validFiles } = dataOf(data);
   if (data.fineTune && `${resolve(data.fineTune)}${sep}`.startsWith(`${resolve(data.out)}${sep}`)) {
     throw badOption("out", "choose a directory that does not hold the model to fine-tune");
   }
-  const validFiles = filesOf(data, "validSource", "validTarget", "validPairs");
   const ofTables = (["columns", "header"] as const).find((name) => data[name] !== undefined);
-  if (ofTables && files.length > 1 && validFiles?.length !== 1) {
+  if (ofTables && (kind === "text" || (files.length > 1 && validFiles?.length !== 1))) {
     throw new OptionError((name) => `${name(ofTables)}: it is for a table, such as ${name("pairs")} reads`);
   }
   const given = Object.fromEntries(Object.entries(data).filter(([, value]) => value !== undefined)) as TrainOptions;
-  return { ...DEFAULTS, ...given, files, validFiles };
+  return { ...DEFAULTS, ...given, kind, files, validFiles };
 }

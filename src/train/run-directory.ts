@@ -8,9 +8,10 @@ import { INCOMING, replaceSet } from "../io/file-set.js";
 import { clip, listOf } from "../io/json.js";
 import { tryLock } from "../io/lock.js";
 import { readJson, removeTemporaries, writeJson } from "../io/whole-file.js";
-import { MODEL_FILES } from "../pretrained/directory.js";
+import { namesOfModelIn } from "../pretrained/save.js";
 import { pruneCheckpoints } from "./checkpoint.js";
 import { type EpochEvent, epochSchema, type Scores, scoresSchema } from "./events.js";
+import type { Facts, Setup } from "./objective.js";
 import { OptionError, optionsSchema, type Settings } from "./options.js";
 import { type Choices, choicesIn } from "./recipe.js";
 
@@ -19,11 +20,6 @@ const NAMES = { record: "run.json", metrics: "metrics.jsonl", checkpoints: "chec
 const LOCK = "run.lock";
 /** The options of a run that was told to overwrite, from its start until the directory is its own. */
 const CLAIM = "run.next.json";
-/** All that a saved model may consist of. */
-const MODEL_NAMES = Object.values(MODEL_FILES);
-
-/** Values by the name of their option. */
-export type Facts = Record<string, string | number | null>;
 
 const isFact = (value: unknown): boolean => value === null || typeof value === "string" || typeof value === "number";
 const facts = z.custom<Facts>(
@@ -50,6 +46,8 @@ const INPUTS: Record<string, string> = {
   target: "the target text",
   validSource: "the validation source text",
   validTarget: "the validation target text",
+  text: "the training data",
+  validText: "the validation data",
   fineTune: "the model to fine-tune",
 };
 
@@ -79,15 +77,14 @@ export class RunDirectory {
   /** The first folder that had to be made on the way to it. */
   #made: string | undefined;
 
-  /** `facts` are the objective's options that a resumed run must share. */
   constructor(
     readonly settings: Settings,
-    facts: Facts,
+    readonly setup: Pick<Setup, "facts" | "names">,
     readonly ranks: number,
   ) {
     const { out, accumulate, seed, patience = null } = settings;
     const { dtype: _, ...recipe } = choicesIn(settings);
-    this.#options = { ...facts, ...recipe, accumulate, seed, patience };
+    this.#options = { ...setup.facts, ...recipe, accumulate, seed, patience };
     this.path = out;
     this.metrics = join(out, NAMES.metrics);
     this.checkpoints = join(out, NAMES.checkpoints);
@@ -108,7 +105,7 @@ export class RunDirectory {
     const claim = JSON.stringify(this.#options);
     this.#claimed = settings.resume === true && (await readFile(join(path, CLAIM), "utf8").catch(() => "")) === claim;
     if (settings.resume && existsSync(join(path, NAMES.record))) return this.#resume();
-    const taken = [...Object.values(NAMES), ...MODEL_NAMES, INCOMING].find((name) => existsSync(join(path, name)));
+    const taken = [...Object.values(NAMES), ...this.setup.names, INCOMING].find((name) => existsSync(join(path, name)));
     if (!taken || this.#claimed) return;
     if (!settings.overwrite) {
       const resume = taken === NAMES.record ? "pass --resume to continue that run, " : "";
@@ -167,7 +164,8 @@ export class RunDirectory {
     if (!this.earlier) {
       // These go before the record changes, or a kill could leave them to pass for this run's.
       await pruneCheckpoints(this.checkpoints, 0);
-      for (const name of MODEL_NAMES) await rm(join(this.best, name), { force: true, recursive: true });
+      for (const name of await namesOfModelIn(this.best))
+        await rm(join(this.best, name), { force: true, recursive: true });
     }
     this.#options = { ...this.#options, ...recipe };
     await this.#record();
@@ -176,7 +174,7 @@ export class RunDirectory {
 
   /** Replaces the model with the one that `save` writes, and records the epochs that made it. */
   async finish(epochs: EpochEvent[], save: (folder: string) => Promise<void>): Promise<void> {
-    await replaceSet(this.path, MODEL_NAMES, save);
+    await replaceSet(this.path, await namesOfModelIn(this.path), save);
     await this.#record(epochs);
   }
 

@@ -2,9 +2,12 @@
 import { onRankZero, share, together } from "../distributed/agreement.js";
 import { localDevice, world } from "../distributed/world.js";
 import { checkDevice } from "../native/devices.js";
-import { readModelOptions } from "../pretrained/directory.js";
+import { type ModelOptions, readModelOptions } from "../pretrained/directory.js";
+import { findModel, isOwnModel } from "../pretrained/find.js";
+import { openPretrained } from "../pretrained/load.js";
 import { newestCheckpoint } from "./checkpoint.js";
 import type { EpochEvent, Scores, TrainResult } from "./events.js";
+import { FineTuneSetup } from "./fine-tune/setup.js";
 import { RunGenerator } from "./generator.js";
 import type { Setup } from "./objective.js";
 import { checkTrainOptions, type Settings, type TrainOptions } from "./options.js";
@@ -21,10 +24,21 @@ function settle(options: TrainOptions): Settings {
   return { ...settings, device: checkDevice(localDevice(settings.device)) };
 }
 
+/** Every rank reads a pretrained model for itself. One of heed's own, rank 0 reads for all. */
 async function setupFor(settings: Settings): Promise<Setup> {
-  const { fineTune } = settings;
-  const base = fineTune ? share(await onRankZero(() => readModelOptions(fineTune))) : undefined;
-  return together(() => new TranslationSetup(settings, base));
+  const { fineTune, signal, onDownload: onProgress } = settings;
+  if (!fineTune) return together(() => new TranslationSetup(settings));
+  const hub = world().rank === 0 ? { signal, onProgress } : { signal };
+  const findOwn = async (): Promise<{ directory: string; options: ModelOptions } | undefined> => {
+    const directory = await findModel(fineTune, hub);
+    return (await isOwnModel(directory)) ? { directory, options: await readModelOptions(directory) } : undefined;
+  };
+  const own = share(await onRankZero(findOwn));
+  return together(async () =>
+    own
+      ? new TranslationSetup({ ...settings, fineTune: own.directory }, own.options)
+      : new FineTuneSetup(settings, await openPretrained(fineTune, hub)),
+  );
 }
 
 /** The epochs of the run that is being resumed, if it has ended and its model still opens. */
@@ -88,7 +102,7 @@ export async function train(options: TrainOptions): Promise<TrainResult> {
   const started = performance.now();
   const settings = await together(() => settle(options));
   const setup = await setupFor(settings);
-  const directory = new RunDirectory(settings, setup.facts, world().size);
+  const directory = new RunDirectory(settings, setup, world().size);
   const { epochs, planned, before } = await run(settings, setup, directory).finally(() => directory.close());
   return {
     epochs,

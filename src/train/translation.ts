@@ -9,6 +9,7 @@ import {
   kindOf,
   type LoadedModel,
   loadModel,
+  MODEL_FILES,
   MODEL_NAMES,
   type Model,
   type ModelName,
@@ -16,13 +17,12 @@ import {
   saveModel,
 } from "../pretrained/directory.js";
 import { bleu, type Corpus, packBatch, planBatches } from "../text/index.js";
-import { describeCorpus, digestsOf, encodeText, learnTokenizer, readText, surveyText } from "./data.js";
+import { describeCorpus, digestsOf, encodeText, learnTokenizer, readingOptions, readText, surveyText } from "./data.js";
 import type { Scores } from "./events.js";
 import type { RunGenerator } from "./generator.js";
-import type { FullObjective, Inputs, Objective, Setup } from "./objective.js";
+import type { Facts, FullObjective, Inputs, Objective, Setup } from "./objective.js";
 import { badOption, OptionError, type Settings } from "./options.js";
 import { type Choices, type Recipe, settleRecipe } from "./recipe.js";
-import type { Facts } from "./run-directory.js";
 import { pairLoss } from "./translation-step.js";
 import { meanLoss } from "./validation.js";
 import { disposeAll } from "./weights.js";
@@ -41,7 +41,7 @@ const TINY_MUON_DROPOUT = 0.15;
 const ADAM = { optimizer: "adam", schedule: "inverse-sqrt", weightDecay: 0 } as const;
 
 /** The options that only some models may take. */
-export const SIZES = ["dModel", "heads", "dFF", "hidden", "cell", "layers", "norm"] as const;
+const SIZES = ["dModel", "heads", "dFF", "hidden", "cell", "layers", "norm"] as const;
 
 interface Shared {
   corpus: Corpus;
@@ -86,6 +86,7 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
   readonly model: ModelOptions;
   readonly facts: Facts;
   readonly pretrained: boolean;
+  readonly names = Object.values(MODEL_FILES);
   readonly open = loadModel;
   readonly #maxLength: number;
   readonly #labelSmoothing: number;
@@ -102,6 +103,8 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
           `${name("patience")}: needs ${name("validSource")} and ${name("validTarget")}, or ${name("validPairs")}`,
       );
     }
+    const foreign = ["labelled", "text", "lora", "to"].find((name) => name in settings);
+    if (foreign) throw new OptionError((name) => `${name(foreign)}: needs a pretrained model for ${name("fineTune")}`);
     if (base) checkUnchanged(settings, base.kind);
     this.pretrained = base !== undefined;
     this.#maxLength = Math.min(maxLength, base?.maxLength ?? Infinity);
@@ -133,8 +136,8 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
 
   async read(literal: boolean): Promise<Inputs<LoadedModel, Shared>> {
     const { files, validFiles, fineTune } = this.settings;
-    const text = await readText(files, { ...this.settings, literal });
-    const validText = validFiles && (await readText(validFiles, { ...this.settings, literal }));
+    const text = await readText(files, readingOptions(this.settings, literal));
+    const validText = validFiles && (await readText(validFiles, readingOptions(this.settings, literal)));
     return {
       digests: { ...digestsOf(text, validText), fineTune: fineTune ? await digestModel(fineTune) : null },
       prepare: async (chosen, generator, saved) => {

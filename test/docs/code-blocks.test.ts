@@ -9,7 +9,7 @@ import { blocksOf, compile, page, ROOT, run } from "./helpers.js";
 const MAIN = join(ROOT, "dist/cli/main.js");
 const GUIDES = ["training.md", "pytorch.md", "plots.md", "models.md"];
 /** Their programs need a GPU, several ranks or a model from the hub. */
-const NOT_RUN = ["cuda.md", "distributed.md", "tasks.md"];
+const NOT_RUN = ["cuda.md", "distributed.md", "tasks.md", "fine-tuning.md"];
 
 test("every TypeScript example compiles strictly, runs, and prints what its comments say", () => {
   const pages = [
