@@ -21,6 +21,8 @@ export interface Job<T extends Item = Item> {
 export interface Work<T extends Item = Item> {
   /** Calls whose keys are equal may share a batch. */
   key: string;
+  /** The smallest that a batch is made for the sake of a short step. */
+  leastSize?: number;
   /** The most items in a batch, where memory sets a limit. */
   most?: number;
   /** Gives each item its result: at once, or by steps, between which other batches run. */
@@ -134,6 +136,8 @@ interface Lane {
   work: Work;
   groups: Group<CallJob>[];
   batch?: Batch;
+  /** Prepares the next window. That goes on beside a batch of its own lane, so that it slows no other. */
+  more?: () => unknown;
   /** The lane that is due first takes the next step, and then stands back for as long as that took. */
   due: number;
 }
@@ -179,7 +183,7 @@ export class Batcher {
       if (end - start === inputs.length && group.size <= this.#budget / 2) this.#join(work, group.jobs);
       else this.#enter(lane, group);
       if (end === inputs.length) call.countDown();
-      else setImmediate().then(() => (call.over ? undefined : feed(end).catch(fail)));
+      else lane.more = () => call.over || feed(end).catch(fail);
     };
     const fail = (reason: unknown): void => call.fail(reason);
     signal?.addEventListener("abort", () => fail(signal.reason), { once: true });
@@ -226,8 +230,8 @@ export class Batcher {
   }
 
   #turn(lane: Lane): void {
-    const start = performance.now();
     const batch = lane.batch ?? this.#begin(lane);
+    const start = performance.now();
     try {
       lane.batch = this.#step(lane.work, batch) ? batch : undefined;
     } catch (error) {
@@ -240,11 +244,13 @@ export class Batcher {
     if (batch.measured === undefined || took <= batch.slowest) return;
     batch.slowest = took;
     const fitting = batch.measured * Math.min(Math.max(SLICE / took, 1 / 2), 4);
-    this.#budget = Math.min(Math.max(fitting, SIZES.least), SIZES.most);
+    this.#budget = Math.min(Math.max(fitting, lane.work.leastSize ?? SIZES.least), SIZES.most);
   }
 
   #begin(lane: Lane): Batch {
-    const { work, groups } = lane;
+    const { work, groups, more } = lane;
+    lane.more = undefined;
+    more?.();
     if (this.#open.get(work.key) === lane) this.#open.delete(work.key);
     const jobs = groups[0].take(this.#budget, work.most);
     if (groups[0].jobs.length === 0) groups.shift();

@@ -21,6 +21,9 @@ export interface Search extends Item {
 /** A row of the decoder takes about as long as this many tokens of a source, because of the output layer. */
 const ROW_SIZE = 4;
 
+/** About 16 sentences. A step for those takes less time than the whole search for one, so it delays a short call little. */
+const LEAST_SIZE = 512;
+
 export function searchFor(ids: number[], beam: number, maxTokens: number): Search {
   return { ids, size: ids.length + ROW_SIZE * beam, maxTokens, found: [] };
 }
@@ -62,7 +65,7 @@ export function searchWork(
       yield;
     }
   }
-  return { key: JSON.stringify([n, options]), run };
+  return { key: JSON.stringify([n, options]), leastSize: LEAST_SIZE, run };
 }
 
 /** The numbers that `rand` gives from `state`. The thread's generator is left as it was. */
