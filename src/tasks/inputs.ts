@@ -1,6 +1,7 @@
 // What every task says about its inputs. The caller's thread uses this too, so nothing here loads the addon.
 import { describe } from "../tensor/describe.js";
 import { checkFunction } from "../tensor/options.js";
+import { MAX_LINE_LENGTH } from "../text/limits.js";
 
 /** A fault in one input, which a command reports under the line's number in its file. */
 export class InputError extends RangeError {
@@ -34,6 +35,8 @@ export function checkInputs(
   if (!Array.isArray(inputs)) throw new TypeError(`${op}: expected an array of ${noun}s, got ${describe(inputs)}`);
   const bad = inputs.findIndex((input) => !fits(input));
   if (bad >= 0) throw new TypeError(`${op}: ${noun} ${bad + 1} is ${describe(inputs[bad])}, not ${expected}`);
+  const huge = inputs.findIndex((input) => charactersIn(input) > MAX_LINE_LENGTH);
+  if (huge >= 0) throw new InputError(noun, huge + 1, `has more than ${MAX_LINE_LENGTH} characters`);
 }
 
 /** Returns `options`, which must be an object. Its keys are checked where they are used. */

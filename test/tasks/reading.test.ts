@@ -61,6 +61,7 @@ test("a text that is too long is an error with both lengths, unless it may be cu
   const long = "the ".repeat(40);
   await rejects(embedder.embed(["a", long], {}), /text 2 has 42 tokens, and the model reads 32/);
   assert.equal(await embed(embedder, [long], { truncate: true }), await embed(embedder, ["the ".repeat(30)]));
+  await rejects(embedder.embed(["a".repeat(1e7 + 1)], { truncate: true }), /text 1 has more than 10000000 characters/);
   const classifier = await serve(classifying, "bert-classifier");
   await rejects(classifier.classify([[long, long]], {}), /text 1 has 83 tokens, and the model reads 64/);
   assert.is((await classifier.classify([[long, long]], { truncate: true }))[0].length, 3);
