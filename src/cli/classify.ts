@@ -3,6 +3,7 @@ import type { Entity, ReadingOptions } from "../tasks/index.js";
 import { InputError } from "../tasks/inputs.js";
 import { unquoted } from "../text/lines.js";
 import { isBlank } from "../text/sentences.js";
+import { tidySource } from "../text/spacing.js";
 import { print } from "./output.js";
 import { eachWindow, modelCommand, open, type TaskFlags, TRUNCATE } from "./task.js";
 
@@ -11,12 +12,12 @@ type Flags = TaskFlags & ReadingOptions & { pairs?: boolean };
 function pairOf(line: string, index: number): [string, string] {
   // A spreadsheet doubles the quotation marks in a cell, and puts two more round it.
   const fields = line.split("\t").map((cell) => (cell.includes('""') && unquoted(cell)) || cell);
-  if (fields.length === 2) return [fields[0], fields[1]];
+  if (fields.length === 2) return [tidySource(fields[0]), tidySource(fields[1])];
   throw new InputError("line", index + 1, `has ${fields.length - 1} tabs, and --pairs takes one`);
 }
 
 /** A reranker's scores crowd towards 0 and 1, so they keep all the digits that mean anything. */
-const rounded = (score: number): number => Number(score.toPrecision(7));
+const rounded = (score: number): number => Number(score.toPrecision(6));
 const toJson = (entities: Entity[]): string =>
   JSON.stringify(entities.map((entity) => ({ ...entity, score: rounded(entity.score) })));
 
@@ -27,7 +28,7 @@ async function classify(model: string, file: string | undefined, flags: Flags): 
   async function rowsFor(lines: string[]): Promise<string[]> {
     if (classifier.tags) return (await classifier.tag(lines, {})).map(toJson);
     // A blank line keeps its place and its number, and gets no label.
-    const inputs = lines.map((line, i) => (isBlank(line) ? "-" : pairs ? pairOf(line, i) : line));
+    const inputs = lines.map((line, i) => (isBlank(line) ? "-" : pairs ? pairOf(line, i) : tidySource(line)));
     const lists = await classifier.classify(inputs, { truncate });
     return lists.map(([{ label, score }], i) =>
       isBlank(lines[i]) ? "" : `${label.replace(/\s/g, " ")}\t${rounded(score)}`,

@@ -2,6 +2,7 @@ import { access, constants } from "node:fs/promises";
 import { dirname } from "node:path";
 import type { Command } from "commander";
 import type { ReadingOptions } from "../tasks/index.js";
+import { tidySource } from "../text/spacing.js";
 import { print } from "./output.js";
 import { eachWindow, modelCommand, open, type TaskFlags, TRUNCATE } from "./task.js";
 
@@ -33,7 +34,7 @@ async function embed(
   const embedder = await open(import("../tasks/embedding.js"), model, flags);
   const all: Float32Array[] = [];
   await eachWindow(file, flags, async (lines) => {
-    const vectors = await embedder.embed(lines, { truncate });
+    const vectors = await embedder.embed(lines.map(tidySource), { truncate });
     if (out === undefined) await print(vectors.map(toJson).join(""));
     else all.push(...vectors);
   });

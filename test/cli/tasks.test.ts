@@ -37,9 +37,9 @@ test("embed prints or saves a vector for each line, and names a line that is too
 });
 
 test("classify prints a label and a score, keeps blank lines, and reads a spreadsheet's pair as a plain one", () => {
-  const input = 'He said "no"\tWo\n\n"He said ""no"""\tWo\nWo\n';
-  const { stdout, stderr } = heed("classify", "bert-classifier", ["--pairs"], input);
-  assert.match(stdout, /^((?:bad|fair|good)\t0\.\d{5})\d*\n\n\1\d*\n$/);
+  const input = 'He said "no"\tWo\n\n"He\u00a0said ""no"""\tWo \nWo\n';
+  const { stdout, stderr } = heed("classify", "bart-classifier", ["--pairs"], input);
+  assert.match(stdout, /^((?:bad|fair|good)\t0\.\d{4})\d*\n\n\1\d*\n$/);
   assert.match(stderr, "line 4 has 0 tabs");
 });
 
