@@ -96,6 +96,23 @@ test("every rank fine-tunes another kind of model with that kind's recipe", asyn
   await assertSameWeights(out, (await trainAlone({ ...options, accumulate: 2 })).out);
 });
 
+test("two ranks fine-tune adapters as one process does with their batches combined", async () => {
+  const fineTune = join(import.meta.dirname, "../fixtures/pretrained/t5");
+  const options = {
+    dModel: undefined,
+    heads: undefined,
+    dFF: undefined,
+    layers: undefined,
+    fineTune,
+    lora: 2,
+    epochs: 1,
+  };
+  const reports = await trainOn(2, { ...options, out: freshOut() });
+  assertAgree(reports);
+  const { epochs } = await trainAlone({ ...options, accumulate: 2 });
+  assertClose(column(reports[0].epochs, "validLoss"), column(epochs, "validLoss"), { rtol: 1e-5 });
+});
+
 test("patience runs out on every rank at once", async () => {
   const validPairs = writeScratch("valid.tsv", "a\tzzzzzzzz\n");
   const reports = await trainOn(2, { out: freshOut(), validPairs, patience: 1, epochs: 50 });

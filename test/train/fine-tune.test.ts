@@ -208,7 +208,7 @@ test("bad data and options that do not suit the model are named, and nothing is 
     ["bert", { labelled, text }, /labelled and text are different kinds/],
     ["bert", { labelled, dModel: 8 }, /dModel: with fineTune, the model keeps its own/],
     ["t5", DATA.text, /text: .*t5 is an encoder-decoder/],
-    ["t5", { pairs, to: "xx" }, /to: .*t5 takes one of de, fr, not "xx"/],
+    ["t5", { pairs, to: "xx" }, /to: .*t5 translates into de, fr, not into "xx"$/],
     [
       "gpt2",
       { text: jsonLines("i.jsonl", [[{ role: "user", content: "x" }]]) },

@@ -167,7 +167,7 @@ export class FineTuneSetup implements Setup<Pretrained, Shared> {
       if (to)
         throw badOption(
           "to",
-          (error as Error).message.replace(/^train: /, "").replace(/needs the option "to" to be/, "takes"),
+          (error as Error).message.replace(/^train: |(: name one with|, so it does not take) .*/g, ""),
         );
       notes.push("The sources get no prefix. To go on from a language that the model knows, pass --to");
       return "";
