@@ -1,10 +1,10 @@
 // `npm run pack:gpu -- DIR [--corpus FOLDER]`: a folder that tests and times heed on a machine with no Node or network.
-//
-//   run.sh            heed/, the clone's own files, to be edited there            runtime.tar.gz, everything that is built
+// It holds run.sh; heed/, the clone's own files, which can be edited there; and two archives of everything else.
 import { execFileSync } from "node:child_process";
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, join, resolve } from "node:path";
+import { brotliCompressSync, constants, gzipSync } from "node:zlib";
 import { Command } from "commander";
 import { CORPUS_FILES, ROOT } from "./stages.js";
 
@@ -37,17 +37,20 @@ function addon(): string {
   return join(ROOT, "build/Release/heed.node");
 }
 
-function writeRuntime(archive: string, built: string): void {
+/** Node is gzipped, which any machine can undo. It then undoes Brotli for the rest, which is a third smaller for that. */
+function writeArchives(directory: string, built: string, corpus: string | undefined): void {
   const staging = mkdtempSync(join(tmpdir(), "heed-runtime-"));
+  const stage = (from: string, to: string): void =>
+    cpSync(from, join(staging, to), { recursive: true, dereference: true, filter: isNeeded });
   try {
-    for (const folder of ["dist", ...packages()]) {
-      cpSync(join(ROOT, folder), join(staging, folder), { recursive: true, dereference: true, filter: isNeeded });
-    }
-    cpSync(built, join(staging, "build/Release/heed.node"));
-    mkdirSync(join(staging, "bin"));
-    outputOf("strip", "-o", join(staging, "bin/node"), process.execPath);
-    // gzip is on every machine. xz would be a third smaller.
-    outputOf("tar", "-czf", archive, "-C", staging, ...readdirSync(staging));
+    for (const folder of ["dist", ...packages()]) stage(join(ROOT, folder), folder);
+    stage(built, "build/Release/heed.node");
+    if (corpus) for (const name of CORPUS_FILES) stage(join(corpus, name), join("corpus", name));
+    const tar = execFileSync("tar", ["-c", "-C", staging, ...readdirSync(staging)], { maxBuffer: 2 ** 30 });
+    const params = { [constants.BROTLI_PARAM_QUALITY]: 7, [constants.BROTLI_PARAM_LGWIN]: 24 };
+    writeFileSync(join(directory, "runtime.tar.br"), brotliCompressSync(tar, { params }));
+    outputOf("strip", "-o", join(staging, "node"), process.execPath);
+    writeFileSync(join(directory, "node.gz"), gzipSync(readFileSync(join(staging, "node"))));
   } finally {
     rmSync(staging, { recursive: true });
   }
@@ -71,11 +74,8 @@ function pack(directory: string, corpus: string | undefined): void {
   for (const file of files.filter((name) => name && existsSync(join(ROOT, name)))) {
     cpSync(join(ROOT, file), join(directory, "heed", file));
   }
-  for (const name of corpus ? CORPUS_FILES : []) {
-    cpSync(join(corpus as string, name), join(directory, "heed/corpus", name), { dereference: true });
-  }
   cpSync(join(import.meta.dirname, "run.sh"), join(directory, "run.sh"));
-  writeRuntime(join(directory, "runtime.tar.gz"), built);
+  writeArchives(directory, built, corpus);
 
   const paths = readdirSync(directory, { recursive: true, encoding: "utf8" });
   const mib = paths.reduce((sum, path) => sum + statSync(join(directory, path)).size, 0) / 2 ** 20;

@@ -11,10 +11,16 @@ bundle=$(cd -- "$(dirname -- "$0")" && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cp -R "$bundle/heed/." "$work"
+chmod u+w "$work"
+mkdir "$work/bin"
+gzip -dc "$bundle/node.gz" >"$work/bin/node"
+chmod +x "$work/bin/node"
+PATH="$work/bin:$PATH"
+node -e 'process.stdin.pipe(zlib.createBrotliDecompress()).pipe(process.stdout)' <"$bundle/runtime.tar.br" |
+  tar -x -C "$work" --no-same-owner
 chmod -R u+w "$work"
-tar -xzf "$bundle/runtime.tar.gz" -C "$work" --no-same-owner
 
 # In the background, since bash would otherwise hold a scheduler's signal back until Node had ended.
-PATH="$work/bin:$PATH" "$work/bin/node" --import "$work/node_modules/tsx/dist/loader.mjs" "$work/scripts/gpu/main.ts" "$@" &
+node --import "$work/node_modules/tsx/dist/loader.mjs" "$work/scripts/gpu/main.ts" "$@" &
 trap 'kill $!; wait $!' INT TERM
 wait $!
