@@ -1,5 +1,5 @@
 // `npm run pack:gpu -- DIR [--corpus FOLDER]`: a folder that tests and times heed on a machine with no Node or network.
-// It holds run.sh; heed/, the clone's own files, which can be edited there; and two archives of everything else.
+// It holds run.sh; heed/, with the native sources, which can be edited there; and two archives of everything else.
 import { execFileSync } from "node:child_process";
 import { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -13,6 +13,9 @@ const MOST_MIB = 55;
 const LEFT_BEHIND = /^(@biomejs\/|@tensorflow\/|@types\/|typescript$)/;
 /** Types, source maps and prose, and binaries that are named for another system. */
 const UNUSED = /\.(map|md|d\.[cm]?ts)$|[.-](android|darwin|freebsd|win32|musl)\b.*\.node$/;
+
+/** The clone's files that stay outside the archives. */
+const PLAIN = /^(native\/|CMakeLists\.txt$|docs\/cuda\.md$)/;
 
 const outputOf = (program: string, ...args: string[]): string =>
   execFileSync(program, args, { cwd: ROOT, encoding: "utf8", maxBuffer: 2 ** 28 });
@@ -37,17 +40,18 @@ function addon(): string {
   return join(ROOT, "build/Release/heed.node");
 }
 
-/** Node is gzipped, which any machine can undo. It then undoes Brotli for the rest, which is a third smaller for that. */
-function writeArchives(directory: string, built: string, corpus: string | undefined): void {
+/** Node is gzipped, which any machine can undo. It then undoes Brotli for the rest, which is smaller for that. */
+function writeArchives(directory: string, files: string[], built: string, corpus: string | undefined): void {
   const staging = mkdtempSync(join(tmpdir(), "heed-runtime-"));
   const stage = (from: string, to: string): void =>
     cpSync(from, join(staging, to), { recursive: true, dereference: true, filter: isNeeded });
   try {
+    for (const file of files) cpSync(join(ROOT, file), join(staging, file));
     for (const folder of ["dist", ...packages()]) stage(join(ROOT, folder), folder);
     stage(built, "build/Release/heed.node");
     if (corpus) for (const name of CORPUS_FILES) stage(join(corpus, name), join("corpus", name));
     const tar = execFileSync("tar", ["-c", "-C", staging, ...readdirSync(staging)], { maxBuffer: 2 ** 30 });
-    const params = { [constants.BROTLI_PARAM_QUALITY]: 7, [constants.BROTLI_PARAM_LGWIN]: 24 };
+    const params = { [constants.BROTLI_PARAM_QUALITY]: 9, [constants.BROTLI_PARAM_LGWIN]: 24 };
     writeFileSync(join(directory, "runtime.tar.br"), brotliCompressSync(tar, { params }));
     outputOf("strip", "-o", join(staging, "node"), process.execPath);
     writeFileSync(join(directory, "node.gz"), gzipSync(readFileSync(join(staging, "node"))));
@@ -70,12 +74,16 @@ function check(directory: string, corpus: string | undefined): void {
 function pack(directory: string, corpus: string | undefined): void {
   check(directory, corpus);
   const built = addon();
-  const files = outputOf("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0");
-  for (const file of files.filter((name) => name && existsSync(join(ROOT, name)))) {
-    cpSync(join(ROOT, file), join(directory, "heed", file));
-  }
+  const listed = outputOf("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0");
+  const files = listed.filter((name) => name && existsSync(join(ROOT, name)));
+  for (const file of files.filter((name) => PLAIN.test(name))) cpSync(join(ROOT, file), join(directory, "heed", file));
   cpSync(join(import.meta.dirname, "run.sh"), join(directory, "run.sh"));
-  writeArchives(directory, built, corpus);
+  writeArchives(
+    directory,
+    files.filter((name) => !PLAIN.test(name)),
+    built,
+    corpus,
+  );
 
   const paths = readdirSync(directory, { recursive: true, encoding: "utf8" });
   const mib = paths.reduce((sum, path) => sum + statSync(join(directory, path)).size, 0) / 2 ** 20;

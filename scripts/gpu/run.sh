@@ -10,14 +10,13 @@ bundle=$(cd -- "$(dirname -- "$0")" && pwd)
 # It runs in a copy, so the bundle may be read-only, and stays small enough to be carried again.
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cp -R "$bundle/heed/." "$work"
-chmod u+w "$work"
 mkdir "$work/bin"
 gzip -dc "$bundle/node.gz" >"$work/bin/node"
 chmod +x "$work/bin/node"
 PATH="$work/bin:$PATH"
 node -e 'process.stdin.pipe(zlib.createBrotliDecompress()).pipe(process.stdout)' <"$bundle/runtime.tar.br" |
   tar -x -C "$work" --no-same-owner
+cp -R "$bundle/heed/." "$work"
 chmod -R u+w "$work"
 
 # In the background, since bash would otherwise hold a scheduler's signal back until Node had ended.
