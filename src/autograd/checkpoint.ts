@@ -123,7 +123,16 @@ class Checkpoint {
     }
   }
 
-  #refill({ saved, path }: Run<unknown>): void {
+  #refill({ saved, read, path }: Run<unknown>): void {
+    // A kept constant may be a table that a module has since made longer.
+    const known = new Set(this.#inputs.map(({ x }) => x));
+    const stranger = [...read].find((x) => !x.disposed && !known.has(x) && (x.requiresGrad || !x.kept));
+    if (stranger) {
+      throw new Error(
+        `checkpoint: in backward the function read a tensor of shape ${show(stranger.dims)} that it did not at first. ` +
+          "If it closes over a variable that changes, pass that as an argument.",
+      );
+    }
     const again = (place: number): Tensor => saved[place].entry.tensor;
     if (path !== this.#path || !this.#freed.every(({ entry, place }) => sameLayout(entry.tensor, again(place)))) {
       throw new Error("checkpoint: the function ran other ops in backward than it did at first. Has a mode changed?");

@@ -1,7 +1,7 @@
 // Checking derivatives against finite differences.
 import { tensor } from "../tensor/create.js";
 import { checkValue } from "../tensor/dtype.js";
-import { copy, filled, mapInto } from "../tensor/kernels.js";
+import { copy, filled, mapInto, type Operand } from "../tensor/kernels.js";
 import { contiguousStrides, type Shape, show } from "../tensor/layout.js";
 import { checkCount, checkFunction, checkOptions } from "../tensor/options.js";
 import { getRngState, randn, redraw, setRngState } from "../tensor/random.js";
@@ -19,7 +19,7 @@ export interface GradcheckOptions {
   atol?: number;
   /** Default 1e-3. */
   rtol?: number;
-  /** With 2, second derivatives are checked too, along random directions. Default 1. */
+  /** With 2, second derivatives are checked too, along a random direction. Default 1. */
   order?: 1 | 2;
 }
 
@@ -49,20 +49,23 @@ function gradientsOf(y: Tensor, leaves: Tensor[], options: GradOptions): Tensor[
   return leaves.map((leaf, i) => found[i] ?? filled(leaf.dims, leaf, 0));
 }
 
-/** The slope of each of some values as `x` moves along `direction`. It is moved in place, and put back. */
-function differences(values: () => ArrayLike<number>, x: Tensor, direction: Tensor | number, eps: number): number[] {
-  using start = copy(x);
-  const at = (step: number): ArrayLike<number> => {
-    mapInto(x, "mulAdd", direction, step, start);
-    return scope(values);
-  };
-  try {
-    const [above, below] = [at(eps), at(-eps)];
-    // An output that stays at −∞, as a masked score does, has not moved.
-    return Array.from(above, (high, i) => (high === below[i] ? 0 : (high - below[i]) / (2 * eps)));
-  } finally {
-    mapInto(x, "copy", start);
-  }
+/** The slopes of some lists of values as `xs` move along `directions`. They are moved in place, and put back. */
+function differences(values: () => ArrayLike<number>[], xs: Tensor[], directions: Operand[], eps: number): number[][] {
+  return scope(() => {
+    const starts = xs.map((x) => copy(x));
+    const at = (step: number): ArrayLike<number>[] => {
+      for (const [i, x] of xs.entries()) mapInto(x, "mulAdd", directions[i], step, starts[i]);
+      return scope(values);
+    };
+    try {
+      const [above, below] = [at(eps), at(-eps)];
+      // An output that stays at −∞, as a masked score does, has not moved.
+      const slope = (high: number, low: number): number => (high === low ? 0 : (high - low) / (2 * eps));
+      return above.map((list, i) => Array.from(list, (high, j) => slope(high, below[i][j])));
+    } finally {
+      for (const [i, x] of xs.entries()) mapInto(x, "copy", starts[i]);
+    }
+  });
 }
 
 /** Compares the whole Jacobian: a row at a time by backward, and a column at a time by differences. */
@@ -74,7 +77,7 @@ function checkFirstOrder(subject: Subject, { dims, size }: Tensor): void {
       return gradientsOf(run(), leaves, { gradient }).map((row) => row.data());
     }),
   );
-  const values = (): ArrayLike<number> => run().data(); // recorded, since the function may itself call grad
+  const values = (): ArrayLike<number>[] => [run().data()]; // recorded, since the function may itself call grad
   for (const [which, leaf] of leaves.entries()) {
     for (let element = 0; element < leaf.size; element++) {
       const steps = position(element, leaf.dims);
@@ -83,7 +86,7 @@ function checkFirstOrder(subject: Subject, { dims, size }: Tensor): void {
         [],
         steps.reduce((offset, step, axis) => offset + step * leaf.strides[axis], leaf.offset),
       );
-      for (const [output, expected] of differences(values, cell, 1, eps).entries()) {
+      for (const [output, expected] of differences(values, [cell], [1], eps)[0].entries()) {
         const found = jacobian[output][which][element];
         if (agrees(found, expected, subject)) continue;
         const what = `the derivative of output ${show(position(output, dims))} with respect to ${names[which]}`;
@@ -93,47 +96,36 @@ function checkFirstOrder(subject: Subject, { dims, size }: Tensor): void {
   }
 }
 
-function dot(a: Tensor, b: Tensor): number {
-  const [left, right] = [a.data(), b.data()];
-  let sum = 0;
-  for (let i = 0; i < left.length; i++) sum += left[i] * right[i];
-  return sum;
-}
-
 /**
- * @internal A leaf's gradient is a function of every leaf, and of the gradient that backward was handed. Its part along a
- * random direction is differentiated along another, for each of those in turn. So one wrong element shows, in few passes.
+ * @internal The gradient is Jᵀv, where v is the gradient that backward was handed. Take its part along a random direction w.
+ * The derivative of that is Hw for the leaves, which is how the gradient changes along w, and Jw for v, which is how the
+ * output does. Any wrong element of H shows in those, so a few passes check them all.
  */
 export function checkSecondOrder(subject: Subject): void {
   const { run, leaves, names, eps } = subject;
-  let seed = 0;
-  const direction = ({ dims }: Tensor): Tensor =>
-    redraw({ seed: seed++, calls: 0 }, () => randn(dims, { dtype: "float64" }));
-  const gradient = Object.assign(direction(run()), { requiresGrad: true });
-  const variables = [...leaves, gradient];
-  const [weights, moves] = [leaves.map(direction), variables.map(direction)];
-  const project = (gradients: Tensor[]): number[] => gradients.map((each, i) => dot(each, weights[i]));
-  const plain = (): number[] => project(gradientsOf(run(), leaves, { gradient }));
-  const [expected, slopes] = [plain(), variables.map((x, j) => differences(plain, x, moves[j], eps))];
-
-  const recorded = gradientsOf(run(), leaves, { gradient, createGraph: true });
-  for (const [i, found] of project(recorded).entries()) {
-    if (!agrees(found, expected[i], subject)) {
-      throw mismatch(
-        `under createGraph, the gradient of ${names[i]} along a random direction`,
-        found,
-        expected[i],
-        "without",
-      );
+  const y = run();
+  const draw = (): Tensor[] => [y, ...leaves].map(({ dims }) => randn(dims, { dtype: "float64" }));
+  const [gradient, ...directions] = redraw({ seed: 0, calls: 0 }, draw);
+  gradient.requiresGrad = true;
+  const plain = (): ArrayLike<number>[] => {
+    const output = run();
+    return [...gradientsOf(output, leaves, { gradient }), output].map((x) => x.data());
+  };
+  const compare = (tensors: Tensor[], expected: ArrayLike<number>[], what: string, source?: string): void => {
+    for (const [i, x] of tensors.entries()) {
+      const found = x.data();
+      const bad = found.findIndex((value, j) => !agrees(value, expected[i][j], subject));
+      if (bad < 0) continue;
+      const where = `${names[i] ?? "the output's gradient"} at ${show(position(bad, x.dims))}`;
+      throw mismatch(`${what} for ${where}`, found[bad], expected[i][bad], source);
     }
-    const seconds = scope(() =>
-      gradientsOf(recorded[i], variables, { gradient: weights[i], retainGraph: true }).map((x, j) => dot(x, moves[j])),
-    );
-    const j = seconds.findIndex((second, k) => !agrees(second, slopes[k][i], subject));
-    if (j < 0) continue;
-    const pair = `${names[i]} and ${names[j] ?? "the output's gradient"}`;
-    throw mismatch(`the second derivative for ${pair}, along random directions,`, seconds[j], slopes[j][i]);
-  }
+  };
+
+  const recorded = gradientsOf(y, leaves, { gradient, createGraph: true });
+  compare(recorded, plain(), "under createGraph, the gradient", "without it");
+  const along = recorded.map((x, i) => x.mul(directions[i]).sum()).reduce((a, b) => a.add(b));
+  const seconds = gradientsOf(along, [...leaves, gradient], {});
+  compare(seconds, differences(plain, leaves, directions, eps), "along a random direction, the second derivative");
 }
 
 /**

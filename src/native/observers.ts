@@ -76,10 +76,11 @@ export function cannotRepeat(what: string): void {
 }
 
 /** The tensor that `make` gives. Inside a recording it is made once, unrecorded, and is freed with the recording. */
-export function ownedByRecording<T extends { hold(): T; dispose(): void }>(make: () => T): T {
+export function ownedByRecording<T extends { hold(): T; dispose(): void; kept: boolean }>(make: () => T): T {
   const { recorder } = observers;
   if (!recorder) return make();
   const x = unrecorded(make).hold();
+  x.kept = true;
   recorder.owned.push(x);
   return x;
 }

@@ -15,7 +15,9 @@ import {
   randn,
   resetPeakMemory,
   scope,
+  tensor,
 } from "../../src/index.js";
+import { TransformerModel } from "../../src/models/index.js";
 import { Sequential, TransformerDecoderLayer, TransformerEncoderLayer } from "../../src/nn/index.js";
 import { assertThrows, flat, leaf, leakedBy } from "../helpers.js";
 
@@ -70,6 +72,26 @@ test("gradients reach a closed-over result whose scope has ended, and come back 
   });
 });
 
+test("a whole model trains the same with each of its layers wrapped, on packed sentences", () => {
+  const ids = (...values) => tensor(values, { dtype: "int32" });
+  const batch = {
+    source: ids(3, 4, 5, 6, 2),
+    sourceOffsets: [0, 2, 5],
+    target: ids(1, 7, 8, 1),
+    targetOffsets: [0, 3, 4],
+    labels: ids(7, 8, 2, 2),
+  };
+  assertSame((wrap) => {
+    const model = new TransformerModel({ ...SIZES, vocab: 9, encoderLayers: 2, decoderLayers: 2 });
+    for (const [, layer] of model.namedModules()) {
+      if (!(layer instanceof TransformerEncoderLayer || layer instanceof TransformerDecoderLayer)) continue;
+      const { forward } = layer;
+      layer.forward = (...args) => wrap(forward, ...args);
+    }
+    return grad(model.loss(batch), model.parameters());
+  });
+});
+
 test("it nests, has second derivatives, and allows a second pass", () => {
   const inner = (x) => checkpoint((v) => v.sin().dropout(0.3).exp().cos(), x);
   const outer = (x) => checkpoint((v) => inner(v.tanh()).mul(inner(v)).sin(), x);
@@ -97,9 +119,10 @@ test("twelve layers take under a third of the memory, for under 1.4 times the ar
 test("each replay of a captured step drops the same elements forward and backward", () => {
   const [layers, x] = [stackOf(2), randn([2, 5, 8])];
   const parameters = layers.flatMap((layer) => layer.parameters());
+  const penalty = () => parameters[0].mul(tensor(0.5)).exp().sin().mean();
   assertSame((wrap) => {
     let runs = 0;
-    const step = (input) => ++runs && grad(through(wrap, layers, input), parameters);
+    const step = (input) => ++runs && grad(through(wrap, layers, input).add(wrap(penalty)), parameters);
     using captured = capture(step);
     const results = [0, 1, 2].flatMap(() => (wrap === direct ? step : captured)(x).map((each) => each.clone()));
     assert.is(runs, wrap === direct ? 3 : 1);
@@ -135,6 +158,12 @@ test("a function that would not compute the same again is an error", () => {
   assertThrows(
     () => shifted.backward(),
     /^checkpoint: a tensor of shape \[8\] that the function read has since been changed/,
+  );
+  let h = x;
+  h = checkpoint(() => layer.forward(h));
+  assertThrows(
+    () => h.sum().backward(),
+    /^checkpoint: in backward the function read a tensor .* pass that as an argument/,
   );
   const trained = loss();
   layer.eval();

@@ -148,9 +148,12 @@ test("gradcheck's order 2 catches a wrong second derivative beside a right first
   const check = (slope, order) => gradcheck(cube(slope, { higherOrder: true }), [x], { order });
   const wrong = (v) => v.mul(v.detach()).mul(3);
   assert.ok(check(wrong, 1) && check((v) => v.mul(v).mul(3), 2));
-  assertThrows(() => check(wrong, 2), /^gradcheck: the second derivative for input 0 and input 0, along random/);
+  assertThrows(
+    () => check(wrong, 2),
+    /^gradcheck: along a random direction, the second derivative for input 0 at \[0\] is/,
+  );
   const cut = defineOp("cut", (_, v) => ({ value: v, backward: (dy) => [dy.detach()] }), { higherOrder: true });
-  assertThrows(() => gradcheck(cut, [x], { order: 2 }), /for input 0 and the output's gradient/);
+  assertThrows(() => gradcheck(cut, [x], { order: 2 }), /second derivative for the output's gradient at/);
   assert.equal([flat(x), x.grad], [[0.5, -1, 2], null]);
 });
 
