@@ -3,6 +3,8 @@ import { rejects } from "node:assert/strict";
 import { AsyncTranslator, Classifier, Embedder, TextGenerator } from "heed/tasks";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
+import { startHub } from "../pretrained/hub-server.js";
+import { scratch } from "../text/helpers.js";
 import { folderOf } from "./helpers.js";
 
 const open = (task, name) => task.load(folderOf(name), { threads: 1 });
@@ -46,6 +48,27 @@ test("a stream gives the text in pieces, and can be left or aborted", async () =
   await rejects(generator.stream(7).next(), /prompt 1 is 7/);
   await generator.close();
   assert.is(cut.length, 2);
+});
+
+test("a revision is downloaded with its progress told, and a callback that throws stops the loading", async () => {
+  const hub = await startHub();
+  hub.publish("a/bert", folderOf("bert"), "v1");
+  for (const name of Object.keys(process.env)) if (name.startsWith("HF_")) delete process.env[name];
+  Object.assign(process.env, { HF_ENDPOINT: hub.url, HF_HUB_CACHE: scratch });
+  try {
+    const load = (onProgress) => Embedder.load("a/bert", { revision: "v1", threads: 1, onProgress });
+    await rejects(
+      load(() => assert.unreachable("no more")),
+      /no more/,
+    );
+    let last = {};
+    const embedder = await load((progress) => (last = progress));
+    assert.ok(last.total > 0 && last.done === last.total);
+    assert.is((await embedder.embed(["A dog."]))[0].length, 8);
+    await embedder.close();
+  } finally {
+    hub.close();
+  }
 });
 
 test.run();
