@@ -54,6 +54,44 @@ auto gemm(Reader& r) {
   return k;
 }
 
+// One that has at least `rows` rows, each as long as those of x.
+PackedMatrix packed_matrix(Reader& r, Index rows, const View& x) {
+  using Format = PackedMatrix::Format;
+  constexpr Index W = PackedMatrix::kPanel;
+  const PackedMatrix m{r.choice<Format>(), r.view("pdW", Types::Int32), r.optional("pbW"),
+                       whole_number(r.number(), 16, 1024)};
+  const Index depth = x.shape[1], each = Index(1) << int(m.format);
+  const auto dense = [](const View& v) { return v.shape[2] == W && (v.shape[1] < 2 || v.strides[1] == W); };
+  require(x.dtype == DType::Float32 && dense(m.words) && rows <= W * m.words.shape[0] &&
+              m.words.shape[1] == ceil_div(depth, each) && (m.format != Format::BFloat16 || depth % 2 == 0),
+          "a packed matrix does not fit");
+  require(m.format == Format::Int8 ? m.scales && m.scales.dtype == DType::Float32 && dense(m.scales) &&
+                                         m.block % 16 == 0 && m.scales.shape[1] == ceil_div(depth, m.block)
+                                   : !m.scales,
+          "a packed matrix's scales do not fit");
+  return m;
+}
+
+auto pack(Reader& r) {
+  const View x = r.view("nK");
+  return Pack{x, packed_matrix(r, x.shape[0], x)};
+}
+
+auto unpack(Reader& r) {
+  Unpack k{r.view("rK"), r.view("r", Types::Int32), r.whole(), {}};
+  k.matrix = packed_matrix(r, k.rows, k.y);
+  return k;
+}
+
+auto packed_product(Reader& r) {
+  PackedProduct k{r.view("mN"), r.view("mK"), r.optional("O"), r.choice<Function>(), r.whole(), {}};
+  const Index end = k.first + k.y.shape[1];
+  k.matrix = packed_matrix(r, end, k.x);
+  require(k.y.dtype == DType::Float32 && (!k.bias || (k.bias.dtype == DType::Float32 && end <= k.bias.shape[0])),
+          "an output or a bias does not fit");
+  return k;
+}
+
 auto softmax(Reader& r) { return Softmax{r.view("rN"), r.view("rN"), r.flag()}; }
 
 auto softmax_backward(Reader& r) { return SoftmaxBackward{r.view("rN"), r.view("rN"), r.view("rN"), r.flag()}; }
@@ -206,6 +244,9 @@ const std::vector<Signature>& signatures() {
       signature<scan>("scan"),
       signature<rotary>("rotary"),
       signature<gemm>("gemm"),
+      signature<pack>("pack"),
+      signature<unpack>("unpack"),
+      signature<packed_product>("packedProduct"),
       signature<softmax>("softmax"),
       signature<softmax_backward>("softmaxBackward"),
       signature<layer_norm>("layerNorm"),

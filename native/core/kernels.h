@@ -66,6 +66,40 @@ struct Gemm {
 // A Gemm's sums alone.
 Reduce sums_of(const Gemm& k);
 
+// A matrix w[n, k], laid out once for PackedProduct. words[p, d, 64] holds panels of 64 rows, each row down a column.
+// A word is one float32, two bfloat16s or four int8s, which are neighbours in k. Each `block` of a row's int8s has a
+// scale, in scales[p, b, 64].
+struct PackedMatrix {
+  static constexpr Index kPanel = 64;
+  enum class Format { Float32, BFloat16, Int8, Count } format;
+  View words, scales;
+  Index block;
+};
+
+// matrix = x[n, K]. This and the next two take float32 alone.
+struct Pack {
+  View x;
+  PackedMatrix matrix;
+  HEED_WIDENED(0)
+};
+
+// y[r, K] = the rows ids[r] of a matrix that has `rows` of them.
+struct Unpack {
+  View y, ids;
+  Index rows;
+  PackedMatrix matrix;
+  HEED_WIDENED(0)
+};
+
+// y[m, N] = activation(x[m, K] · matrixᵀ + bias), for the N rows of the matrix and of the bias from `first` on.
+struct PackedProduct {
+  View y, x, bias;
+  Function activation;
+  Index first;
+  PackedMatrix matrix;
+  HEED_WIDENED(0)
+};
+
 // y[r, N] = softmax(x[r, N]), or its logarithm.
 struct Softmax {
   View y, x;
@@ -243,7 +277,7 @@ struct Collective {
   X(Map) X(Reduce) X(Scan) X(Rotary) X(Gemm) X(Softmax) X(SoftmaxBackward) \
   X(LayerNorm) X(LayerNormBackward) X(CrossEntropy) X(Dropout) X(Random) X(Gather) X(ScatterAdd) \
   X(TopK) X(Attention) X(AttentionBackward) X(AttentionStep) X(Adam)
-#define HEED_CPU_KERNELS(X)
+#define HEED_CPU_KERNELS(X) X(Pack) X(Unpack) X(PackedProduct)
 // clang-format on
 
 #define HEED_X(Name) Name,

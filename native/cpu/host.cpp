@@ -65,6 +65,14 @@ bool has_fast_avx512_bf16() {
 #endif
 }
 
+bool has_vnni() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
 bool has_amx() {
 #if HEED_AMX
   constexpr int kRequestPermission = 0x1023, kTileData = 18, kAmxBf16 = 1 << 22;

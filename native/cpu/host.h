@@ -55,6 +55,9 @@ class FlushSubnormals {
 // time.
 bool has_fast_avx512_bf16();
 
+// Whether AVX-512 has its instruction for products of int8.
+bool has_vnni();
+
 // Whether AMX multiplies bfloat16 here. The first call asks the system to let this process use it.
 bool has_amx();
 

@@ -12,7 +12,7 @@ import { input } from "./input.js";
 export const WINDOW = 2000;
 
 /** The flags of every such command. */
-export type TaskFlags = Pick<ModelOptions, "revision" | "device"> & ReadOptions;
+export type TaskFlags = Pick<ModelOptions, "revision" | "device"> & ReadOptions & { int8?: boolean };
 
 export const REVISION = ["--revision <name>", "a branch, tag or commit of a model on the hub (default: main)"] as const;
 export const TRUNCATE = ["--truncate", "cut text that is longer than the model reads (default: an error)"] as const;
@@ -24,7 +24,8 @@ export function modelCommand(name: string, description: string): Command {
     .argument(...MODEL)
     .option(...REVISION)
     .option(...ENCODING)
-    .option(...DEVICE);
+    .option(...DEVICE)
+    .option("--int8", "round the weights to 8 bits, which is quicker and takes less memory (CPU only)");
 }
 
 /** A command's flags less those that every one has. */
@@ -32,6 +33,7 @@ export function ownFlags<Flags extends TaskFlags>({
   revision,
   device,
   encoding,
+  int8,
   ...own
 }: Flags): Omit<Flags, keyof TaskFlags> {
   return own;
@@ -41,10 +43,11 @@ export function ownFlags<Flags extends TaskFlags>({
 export async function open<Service>(
   service: Promise<{ load(model: string, options: ModelOptions, batcher: Batcher): Promise<Service> }>,
   model: string,
-  { revision, device }: TaskFlags,
+  { revision, device, int8 }: TaskFlags,
 ): Promise<Service> {
   const [{ load }, { Batcher }] = await Promise.all([service, import("../tasks/batcher.js")]);
-  return showingDownloads((onProgress) => load(model, { revision, device, onProgress }, new Batcher(false)));
+  const weights = int8 ? "int8" : undefined;
+  return showingDownloads((onProgress) => load(model, { revision, device, weights, onProgress }, new Batcher(false)));
 }
 
 /** Awaits a call of the library. Its error loses the call's name, and names flags in place of options. */

@@ -180,8 +180,8 @@ export const bart: Family = (given, weights, { labels } = {}) => {
     ...plan,
     encoder: new Stack(config, body.under("encoder"), "encoder", source),
     decoder: new Stack(config, body.under("decoder"), "decoder", target),
-    output: headOf(config, weights, plan, target),
     vocab: target.weight.shape[0],
+    output: headOf(config, weights, plan, target),
     maxLength: config.max_position_embeddings,
     start: config.decoder_start_token_id ?? 2,
   });

@@ -50,7 +50,6 @@ export interface ConvS2SState {
   position: number;
   /** For each layer, the last inputs of its convolution: [rows, kernelSize − 1, hidden]. */
   before: Tensor[];
-  /** @internal */
   encoded: CachedMemory;
 }
 

@@ -135,7 +135,8 @@ export const gpt2: Family = (given, weights, { labels } = {}) => {
   const config = parseConfig(schema, given);
   const plan = planHead(config, labels, ["none", "language", "sequence"]);
   const decoder = new Gpt2(config, weights.body("transformer"));
-  const output = decoderHead(plan, weights, decoder.embedding, config.tie_word_embeddings ?? true);
+  // In int8 its output layer alone would raise perplexity by a tenth.
+  const output = decoderHead(plan, weights.exact(), decoder.embedding, config.tie_word_embeddings ?? true);
   return new PretrainedModel(weights, {
     ...plan,
     decoder,

@@ -52,7 +52,7 @@ export abstract class TranslationModel<Pairs = PackedPairs> extends Module {
   abstract attentionLayers(): AttentionLayers;
 
   protected ids(ids: Indices): Tensor {
-    return asIndices(this.constructor.name, "token ids", ids, this.embedding.weight.device);
+    return asIndices(this.constructor.name, "token ids", ids, this.embedding.device);
   }
 
   protected embed(ids: Indices): Tensor {

@@ -37,7 +37,7 @@ export interface RnnState {
   sentences: number[];
   summary: Tensor;
   layers: RecurrentState[];
-  /** @internal The encoder's output, for attention. */
+  /** The encoder's output, for attention. */
   encoded: CachedMemory;
 }
 

@@ -2,6 +2,7 @@
 import { noGrad } from "../autograd/mode.js";
 import type { Device } from "../native/devices.js";
 import { Embedding, init, LayerNorm, Linear, parameter, RMSNorm } from "../nn/index.js";
+import { packLayers, type WeightFormat } from "../nn/pack.js";
 import { concat } from "../ops/index.js";
 import { zeros } from "../tensor/create.js";
 import { isFloating } from "../tensor/dtype.js";
@@ -31,6 +32,8 @@ export interface Source {
   parts: readonly { name: string; rows: number }[];
   /** How each is stored: as it is; a matrix transposed; or a vector as a matrix of one row. */
   form: keyof typeof FORMS;
+  /** A type that holds all its stored values. */
+  stored: "float32" | "bfloat16";
 }
 
 /** The parameters that have been made, each with its source. */
@@ -38,6 +41,8 @@ export type Sources = Map<Tensor, Source>;
 
 interface Place {
   device?: Device;
+  /** Each layer is packed for inference as it is made. */
+  format?: WeightFormat;
   prefix?: string;
   /** A prefix that the checkpoint may leave out. */
   optional?: string;
@@ -78,6 +83,11 @@ export class Weights {
     return this.#with({ prefix: `${name}.`, optional: `${name}.` });
   }
 
+  /** For a layer that int8 would spoil. */
+  exact(): Weights {
+    return this.#with({ format: this.#place.format && "packed" });
+  }
+
   /** For a new head. */
   fresh(which: Place["fresh"]): Weights {
     return this.#with({ fresh: which });
@@ -108,16 +118,19 @@ export class Weights {
 
   /** A parameter, in float32. Each of its parts is [rows, ...rest]. */
   #joined(parts: Readonly<Record<string, number>>, rest: Shape, form: Source["form"] = "plain"): Tensor {
+    let stored: Source["stored"] = "float32";
     const value = scope(() =>
       noGrad(() => {
         const all = Object.entries(parts).map(([name, rows]) =>
           FORMS[form].read(this.#read(name, FORMS[form].shape([rows, ...rest]))),
         );
+        if (all.every(({ dtype }) => dtype === "bfloat16")) stored = "bfloat16";
         return (all.length > 1 ? concat(all) : all[0].contiguous()).to("float32").to(this.device);
       }),
     );
     const named = Object.entries(parts).map(([name, rows]) => ({ name: this.#full(name), rows }));
-    this.sources.set(parameter(value), { parts: named, form });
+    this.sources.set(parameter(value), { parts: named, form, stored });
+    value.requiresGrad = !this.#place.format;
     return value;
   }
 
@@ -125,12 +138,18 @@ export class Weights {
     return this.#joined({ [name]: rows }, rest, form);
   }
 
+  #packed(layer: Linear, tied: Embedding[] = []): Linear {
+    const { format } = this.#place;
+    if (format) packLayers([layer, ...tied], format, this.sources.get(layer.weight)?.stored);
+    return layer;
+  }
+
   /** One layer from those that `outputs` names, each with its number of outputs. */
   linear(inputs: number, outputs: Readonly<Record<string, number>>, { bias = true, transposed = false } = {}): Linear {
     const of = (last: string): Record<string, number> =>
       Object.fromEntries(Object.entries(outputs).map(([name, rows]) => [`${name}.${last}`, rows]));
     const weight = this.#joined(of("weight"), [inputs], transposed ? "transposed" : "plain");
-    return new Linear(inputs, weight.shape[0], { weight, bias: bias && this.#joined(of("bias"), []) });
+    return this.#packed(new Linear(inputs, weight.shape[0], { weight, bias: bias && this.#joined(of("bias"), []) }));
   }
 
   /** A checkpoint keeps a shared matrix under any one of its `names`. */
@@ -141,12 +160,17 @@ export class Weights {
   }
 
   /** The layer that scores tokens. If it is `tied` it shares the embedding's matrix, unless another one is stored. */
-  output(name: string, { weight: shared }: Embedding, tied: boolean, bias: Tensor | false = false): Linear {
+  output(name: string, embedding: Embedding, tied: boolean, bias: Tensor | false = false): Linear {
+    const shared = embedding.weight;
     const [count, width] = shared.shape;
     const stored = (): Tensor => this.#read(`${name}.weight`, shared.shape).to(shared.dtype).to(shared.device);
     const differs = (): boolean => scope(() => stored().ne(shared).data().includes(1));
     const own = !tied || (this.has(`${name}.weight`) && differs());
-    return new Linear(width, count, { weight: own ? this.tensor(`${name}.weight`, shared.shape) : shared, bias });
+    const layer = new Linear(width, count, {
+      weight: own ? this.tensor(`${name}.weight`, shared.shape) : shared,
+      bias,
+    });
+    return this.#packed(layer, own ? [] : [embedding]);
   }
 
   layerNorm(name: string, width: number, eps: number): LayerNorm {

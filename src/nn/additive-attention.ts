@@ -104,7 +104,7 @@ export class AdditiveAttention extends Module {
 
   /** The same from packed ones. Only real pairs are scored: padding would make them three or four times as many. */
   #packedScores(q: Tensor, k: Tensor, queries: SequenceLayout, keys: SequenceLayout): Tensor {
-    const shape = [queries.batch, queries.maxLength, keys.maxLength];
+    const shape = [queries.batch, queries.longest, keys.longest];
     const pairs = queries.lengths.reduce((sum, length, s) => sum + length * keys.lengths[s], 0);
     const [left, right] = [new Int32Array(pairs), new Int32Array(pairs)];
     const places = new Int32Array(shape[0] * shape[1] * shape[2]).fill(pairs);

@@ -183,7 +183,7 @@ function weightsOf(q: Tensor, k: Tensor, keys: SequenceLayout, call: Call): Tens
 /** One position of each row with nothing to mask, drop or differentiate: that is how nearly all decoding goes. */
 function stepping({ layout, scores, mask }: Call): boolean {
   const single = layout.shape.at(-1) === (layout.packed ? layout.batch : 1) && layout.lengths.every((n) => n === 1);
-  return single && layout.maxLength === 1 && !mask && !scores.dropout && !mode.recording && mode.fused;
+  return single && !mask && !scores.dropout && !mode.recording && mode.fused;
 }
 
 /** Against the keys of an entry, and the `added` ones, which it then holds too. */
@@ -204,7 +204,7 @@ function fromCache(cache: KeyValueCache, entry: CacheEntry, q: Tensor, added: Te
   const [queries, k, v] = [layout.pad(q), ...entry.unshare()].map(headsFirst);
   const options = table.ragged
     ? aroundPadding(table, call)
-    : { ...scores, mask: maskOf(call, layout.maxLength, table.columns) };
+    : { ...scores, mask: maskOf(call, layout.longest, table.columns) };
   return layout.unpad(headsFirst(attention(queries, k, v, options)));
 }
 
@@ -216,7 +216,7 @@ function aroundPadding(table: KeyTable, { layout, scores, mask, bias }: Call): A
   if (window !== undefined || bias) {
     const keys = tensor(table.positions(), { ...like, shape });
     const distances = keys
-      .slice(2, table.columns - layout.maxLength)
+      .slice(2, table.columns - layout.longest)
       .transpose()
       .sub(keys);
     if (window !== undefined) allowed = allowed.logicalAnd(distances.abs().lt(window));

@@ -51,6 +51,11 @@ export function headOptions(
     cache,
   };
   if (memory === x && !options.memoryLayout && (cache || !keyOffsets))
-    return { ...rest, layout: layoutOf(who, x, { ...queries, lengths: keyLengths }, width) };
-  return { ...rest, layout: layoutOf(who, x, queries, width), memoryLayout: layoutOf(who, memory, keys, memoryWidth) };
+    return { ...rest, cache, layout: layoutOf(who, x, { ...queries, lengths: keyLengths }, width) };
+  return {
+    ...rest,
+    cache,
+    layout: layoutOf(who, x, queries, width),
+    memoryLayout: layoutOf(who, memory, keys, memoryWidth),
+  };
 }

@@ -1,7 +1,9 @@
 // The small modules that layers are made of.
 
+import type { Device } from "../native/devices.js";
 import { checkProbability } from "../ops/dropout.js";
 import { dropout, embedding, layerNorm, rmsNorm, where } from "../ops/index.js";
+import type { PackedMatrix } from "../ops/packed-matrix.js";
 import { ones, zeros } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { checkOptions } from "../tensor/options.js";
@@ -22,6 +24,8 @@ export interface EmbeddingOptions {
 /** A learned vector for each id. They start standard normal. */
 export class Embedding extends Module {
   weight: Tensor;
+  /** @internal In place of the weight, if it is tied to an output layer, after `packWeights`. */
+  packed: PackedMatrix | undefined;
   readonly paddingIndex: number | undefined;
 
   constructor(count: number, width: number, options: EmbeddingOptions = {}) {
@@ -44,8 +48,13 @@ export class Embedding extends Module {
     this.paddingIndex = row;
   }
 
+  /** Where its ids must be. */
+  get device(): Device {
+    return this.packed ? "cpu" : this.weight.device;
+  }
+
   forward(ids: Tensor): Tensor {
-    const y = embedding(this.weight, ids);
+    const y = this.packed ? this.packed.rows(ids) : embedding(this.weight, ids);
     return this.paddingIndex === undefined ? y : where(ids.eq(this.paddingIndex).unsqueeze(-1), y.detach(), y);
   }
 }

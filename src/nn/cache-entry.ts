@@ -105,7 +105,7 @@ export class MemoryKeys extends CacheEntry {
     const own = this.#memory;
     const fits = ({ lengths }: KeyTable): boolean =>
       layout.batch === lengths.length &&
-      lengths.every((n, row) => (layout.bounded ? n === layout.lengths[row] : n <= layout.maxLength));
+      lengths.every((n, row) => (layout.bounded ? n === layout.lengths[row] : n <= layout.longest));
     const sameView =
       memory.store === own.store &&
       memory.offset === own.offset &&

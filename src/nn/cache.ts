@@ -117,7 +117,7 @@ export class KeyValueCache extends Holder {
   #extend(from: KeyTable, by: SequenceLayout): KeyTable {
     const same = (other: SequenceLayout): boolean =>
       other === by ||
-      (other.maxLength === by.maxLength &&
+      (other.longest === by.longest &&
         (["shape", "lengths", "firsts"] as const).every((key) => sameShape(other[key], by[key])));
     let known = this.#extended.find((each) => each.from === from && same(each.by));
     if (!known) {

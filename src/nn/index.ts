@@ -21,6 +21,7 @@ export * as init from "./init.js";
 export { type LayoutOptions, type PlacingOptions, SequenceLayout } from "./layout.js";
 export { Linear, type LinearStart } from "./linear.js";
 export { type ForwardHook, Module } from "./module.js";
+export { packWeights, type WeightFormat } from "./pack.js";
 export { parameter } from "./parameter.js";
 export { LearnedPositions, type PositionOptions, SinusoidalPositions } from "./positions.js";
 export { GRU, LSTM, type RecurrentOptions, type RecurrentState } from "./recurrent.js";

@@ -30,11 +30,10 @@ export class KeyTable {
   }
 
   /** With the tokens of `layout` added to the end of the pool, and as new columns. */
-  extended({ batch, shape, packed, maxLength, lengths, firsts }: SequenceLayout): KeyTable {
-    const columns = this.columns + maxLength;
+  extended({ batch, shape, packed, longest, lengths, firsts }: SequenceLayout): KeyTable {
+    const columns = this.columns + longest;
     const places = new Int32Array(batch * columns).fill(PADDING);
     for (let row = 0; row < batch; row++) {
-      if (lengths[row] > maxLength) throw new RangeError("attend: a sentence is longer than the stated maximum");
       for (let j = 0; j < this.columns; j++) places[row * columns + j] = this.places[row * this.columns + j];
       for (let i = 0; i < lengths[row]; i++) places[row * columns + this.columns + i] = this.taken + firsts[row] + i;
     }

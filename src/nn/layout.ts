@@ -60,7 +60,7 @@ export class SequenceLayout {
     if (!(x instanceof Tensor)) throw new TypeError("SequenceLayout: make one with SequenceLayout.of(x, options)");
     const { lengths, offsets, maxLength, cache } = options;
     if (lengths && offsets) throw new Error(`${who}: packed input takes no lengths`);
-    if (maxLength !== undefined) checkCount(who, "maxLength", maxLength, 0);
+    if (maxLength !== undefined) checkCount(who, "maxLength", maxLength, 0, 2 ** 31 - 1);
     if (cache && !Array.isArray(cache.lengths)) throw new TypeError(`${who}: the cache must be a KeyValueCache`);
     [this.#who, this.#options, this.device] = [who, options, x.device];
     [this.packed, this.bounded] = [Boolean(offsets), Boolean(offsets ?? lengths)];
@@ -100,9 +100,14 @@ export class SequenceLayout {
     return this.#read().firsts;
   }
 
-  /** At least the longest sequence. */
+  /** The length that the sequences have when they are padded. */
+  get longest(): number {
+    return this.packed ? longestOf(this.lengths) : this.shape[1];
+  }
+
+  /** At least that, and if it was stated, known without reading the device. */
   get maxLength(): number {
-    return this.packed ? (this.#options.maxLength ?? longestOf(this.lengths)) : this.shape[1];
+    return (this.packed ? this.#options.maxLength : undefined) ?? this.longest;
   }
 
   /** @internal The offsets or the lengths on the device, if there are any. */
@@ -159,9 +164,9 @@ export class SequenceLayout {
     return this.packed ? x : x.reshape([sizeOf(this.shape), ...x.shape.slice(2)]);
   }
 
-  /** x as [batch, maxLength, …]. */
+  /** x as [batch, longest, …]. */
   pad(x: Tensor): Tensor {
-    return this.packed ? pad(x, this.#offsets(), this.maxLength) : x;
+    return this.packed ? pad(x, this.#offsets(), this.longest) : x;
   }
 
   /** The reverse of `pad`. */

@@ -11,6 +11,7 @@ import {
   linear,
   linearCrossEntropy,
 } from "../ops/index.js";
+import type { PackedMatrix } from "../ops/packed-matrix.js";
 import { zeros } from "../tensor/create.js";
 import { checkOptions } from "../tensor/options.js";
 import { Tensor } from "../tensor/tensor.js";
@@ -36,6 +37,8 @@ export class Linear extends Module {
   /** [outputs, inputs]. To tie it to another module's, assign that one here. */
   weight: Tensor;
   bias: Tensor | undefined;
+  /** @internal In place of the weight, after `packWeights`. */
+  packed: PackedMatrix | undefined;
 
   constructor(inputs: number, outputs: number, options: LinearStart = {}) {
     super();
@@ -49,7 +52,7 @@ export class Linear extends Module {
 
   /** An `activation` is applied as the product is written. `outputs` computes only those from one index up to another. */
   forward(x: Tensor, options?: LinearOptions): Tensor {
-    return linear(x, this.weight, this.bias, options);
+    return this.packed ? this.packed.linear(x, this.bias, options) : linear(x, this.weight, this.bias, options);
   }
 }
 
@@ -67,7 +70,12 @@ export function tiedLinear(embedding: () => { weight: Tensor }): Linear {
   const layer = new Linear(weight.shape[1], weight.shape[0], { weight, bias: false });
   const untie = (value: Tensor): void =>
     void Object.defineProperty(layer, "weight", { value, writable: true, enumerable: true });
-  return Object.defineProperty(layer, "weight", { get: () => embedding().weight, set: untie });
+  return Object.defineProperty(layer, "weight", { get: () => embedding().weight, set: untie, configurable: true });
+}
+
+/** Whether a fused op may read the layer's weight, and leave the layer uncalled. */
+function isDense(layer: Module): layer is Linear {
+  return layer.isPlain(Linear) && !(layer as Linear).packed;
 }
 
 /** Some of a layer's outputs. */
@@ -77,7 +85,7 @@ export function outputsOf(layer: Linear, x: Tensor, from: number, to: number): T
 
 /** The one output of a layer for each row of x. With the weight on the left it is a product of one row, which is quicker. */
 export function singleOutput(layer: Linear, x: Tensor): Tensor {
-  return layer.isPlain(Linear) && !layer.bias ? linear(layer.weight, x).squeeze(0) : layer.forward(x).squeeze(1);
+  return isDense(layer) && !layer.bias ? linear(layer.weight, x).squeeze(0) : layer.forward(x).squeeze(1);
 }
 
 /** A layer's outputs, activated. */
@@ -87,13 +95,13 @@ export function activated(layer: Linear, x: Tensor, activation: Activation): Ten
 
 /** outer(activation(inner(x))). */
 export function throughBoth(inner: Linear, activation: Activation, outer: Linear, x: Tensor): Tensor {
-  if (!inner.isPlain(Linear) || !outer.isPlain(Linear)) return outer.forward(activated(inner, x, activation));
+  if (![inner, outer].every(isDense)) return outer.forward(activated(inner, x, activation));
   return feedForward(x, inner.weight, inner.bias, outer.weight, outer.bias, activation);
 }
 
 /** The cross-entropy of a layer's outputs, where it can be without ever holding them all. */
 export function lossOf(layer: Module, x: Tensor, targets: Tensor, options?: CrossEntropyOptions): Tensor {
-  const fused = layer instanceof Linear && layer.isPlain(Linear) && !layer.bias;
+  const fused = isDense(layer) && !layer.bias;
   return fused
     ? linearCrossEntropy(x, layer.weight, targets, options)
     : crossEntropy(layer.forward(x), targets, options);

@@ -9,7 +9,7 @@ import { Holder, keep, scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 import { asCall } from "./calls.js";
 import { isParameter, storedInputs } from "./parameter.js";
-import { loadState, type Mismatch, type State } from "./state.js";
+import { firstNames, loadState, type Mismatch, packedError, packedLayers, type State } from "./state.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: so that any module of a list can be called without a cast
 type Any = any;
@@ -157,19 +157,21 @@ export abstract class Module extends Holder {
     return this;
   }
 
-  #tensors(): [string, Tensor][] {
-    return [...walk(this)].filter((entry): entry is [string, Tensor] => entry[1] instanceof Tensor);
+  /** Each under all of its names. `needs` is an op that cannot do without any. */
+  #tensors(needs?: string): [string, Tensor][] {
+    const members = [...walk(this)];
+    if (needs && members.some(([, member]) => packedLayers.has(member))) throw packedError(needs);
+    return members.filter((entry): entry is [string, Tensor] => entry[1] instanceof Tensor);
   }
 
   /** Every parameter and buffer by name, such as `layers.0.norm.weight`, a tied one once. These are not copies. */
   stateDict(): State {
-    const seen = new Set<Tensor>();
-    return new Map(this.#tensors().filter(([, x]) => !seen.has(x) && seen.add(x)));
+    return firstNames(this.#tensors("stateDict"));
   }
 
   /** The parameters by name. */
   namedParameters(): State {
-    return new Map([...this.stateDict()].filter(([, x]) => isParameter(x)));
+    return firstNames(this.#tensors().filter(([, x]) => isParameter(x)));
   }
 
   parameters(): Tensor[] {
@@ -187,14 +189,14 @@ export abstract class Module extends Holder {
    */
   loadStateDict(state: ReadonlyMap<string, Tensor>, options: { strict?: boolean } = {}): Mismatch {
     const { strict = true } = checkOptions("loadStateDict", options, ["strict"]);
-    return loadState(new Map(this.#tensors()), state, strict);
+    return loadState(new Map(this.#tensors("loadStateDict")), state, strict);
   }
 
   /** Moves every tensor to a device, or converts the floating ones to a type. Each stays the same object. */
   to(target: DType | Device): this {
     if (isDType(target) && !isFloating(target))
       throw new TypeError(`to: a module's type must be floating, got ${target}`);
-    for (const x of this.stateDict().values()) {
+    for (const x of firstNames(this.#tensors("to")).values()) {
       if (isDType(target) && !isFloating(x.dtype)) continue;
       noGrad(() => scope(() => [x, x.grad].forEach((each) => void each?.become(each.to(target)))));
     }

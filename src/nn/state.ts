@@ -14,6 +14,21 @@ export interface Mismatch {
   unexpected: string[];
 }
 
+/** The layers whose weights have been packed, and so are no longer tensors. */
+export const packedLayers: WeakSet<object> = new WeakSet();
+
+export function packedError(op: string): Error {
+  return new Error(
+    `${op}: the weights have been packed for inference. Load the model again, without the option \`weights\``,
+  );
+}
+
+/** Lists a tied tensor once. */
+export function firstNames(entries: readonly [string, Tensor][]): State {
+  const seen = new Set<Tensor>();
+  return new Map(entries.filter(([, x]) => !seen.has(x) && seen.add(x)));
+}
+
 const OP = "loadStateDict";
 
 function few(names: string[]): string {

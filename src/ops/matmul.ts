@@ -190,19 +190,25 @@ export function checkLinear(x: Tensor, weight: Tensor, bias: Tensor | undefined,
   }
 }
 
-function checkOutputs(outputs: readonly number[], weight: Tensor): void {
+function checkOutputs(outputs: readonly number[], weight: Pick<Tensor, "shape">): void {
   const [from, to] = Array.isArray(outputs) && outputs.length === 2 ? outputs : [];
   if (Number.isInteger(from) && Number.isInteger(to) && from >= 0 && from <= to && to <= weight.shape[0]) return;
   const got = Array.isArray(outputs) ? `[${outputs.slice(0, 3).map(describe).join(", ")}]` : describe(outputs);
   throw new RangeError(`linear: outputs must be [from, to], within the ${weight.shape[0]} of the weight, got ${got}`);
 }
 
-/** x · weightᵀ + bias, for x [..., in], weight [out, in] and bias [out], and then an activation if one is named. */
-export function linear(x: Tensor, weight: Tensor, bias?: Tensor | null, options: LinearOptions = {}): Tensor {
+/** Returns the options of a linear layer with this weight. */
+export function checkLinearOptions(options: LinearOptions, weight: Pick<Tensor, "shape">): LinearOptions {
   const { activation, outputs } = checkOptions("linear", options, ["activation", "outputs"]);
-  checkLinear(x, weight, bias ?? undefined);
   if (activation !== undefined) checkActivation("linear", activation);
   if (outputs !== undefined) checkOutputs(outputs, weight);
+  return options;
+}
+
+/** x · weightᵀ + bias, for x [..., in], weight [out, in] and bias [out], and then an activation if one is named. */
+export function linear(x: Tensor, weight: Tensor, bias?: Tensor | null, options: LinearOptions = {}): Tensor {
+  checkLinear(x, weight, bias ?? undefined);
+  const { activation, outputs } = checkLinearOptions(options, weight);
   // Only ReLU's slope can be read from its output. The others need their input, so they stay apart while recording.
   if (!activation || activation === "relu" || !mode.recording)
     return linearOp(x, weight, bias ?? undefined, { activation, outputs });

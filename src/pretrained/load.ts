@@ -2,7 +2,9 @@
 import type { PretrainedModel } from "../models/pretrained.js";
 import { type Checkpoint, Weights } from "../models/weights.js";
 import { checkDevice, type Device } from "../native/devices.js";
+import { checkWeightFormat, type WeightFormat } from "../nn/pack.js";
 import { describe } from "../tensor/dtype.js";
+import { releaseMemory } from "../tensor/memory.js";
 import { checkOptions } from "../tensor/options.js";
 import { applyAdapter, readAdapterConfig } from "./adapter.js";
 import { openCheckpoint } from "./checkpoint.js";
@@ -15,6 +17,8 @@ import { PretrainedTokenizer } from "./tokenizer.js";
 /** Options of `loadPretrained`. */
 export interface PretrainedOptions extends HubOptions {
   device?: Device;
+  /** Lays the weights out for inference on the CPU, as `packWeights` does. The model can then be neither trained nor saved. */
+  weights?: WeightFormat;
   /** The names of the classes of a head to fine-tune, which starts at random if the checkpoint has none that fits. */
   labels?: readonly string[];
 }
@@ -63,7 +67,7 @@ export function originOf(model: PretrainedModel): Origin {
 export interface OpenedModel extends Origin {
   checkpoint: Checkpoint;
   /** It awaits nothing, so a caller can decide what a new head draws its random numbers from. */
-  build(options: Pick<PretrainedOptions, "labels" | "device">): Pretrained;
+  build(options: Pick<PretrainedOptions, "labels" | "device" | "weights">): Pretrained;
 }
 
 function failure(model: string, cause: unknown): unknown {
@@ -98,9 +102,10 @@ export async function openPretrained(model: string, hub: HubOptions): Promise<Op
     throw failure(model, cause);
   }
   const origin = { directory, config, adapted: adapter !== undefined };
-  const build: OpenedModel["build"] = ({ labels, device }) => {
+  const build: OpenedModel["build"] = ({ labels, device, weights }) => {
     try {
-      const built = family(config, new Weights(checkpoint, { device }), { labels });
+      const built = family(config, new Weights(checkpoint, { device, format: weights }), { labels });
+      releaseMemory("cpu"); // what the tensors passed through on their way
       origins.set(built, { ...origin, labels });
       return { model: built.eval(), tokenizer, directory, config, generation };
     } catch (cause) {
@@ -112,9 +117,10 @@ export async function openPretrained(model: string, hub: HubOptions): Promise<Op
 
 /** Opens a model that `transformers` saved, or an adapter that `peft` did. `model` is a folder, or a name on the hub, which is downloaded once. */
 export async function loadPretrained(model: string, options: PretrainedOptions = {}): Promise<Pretrained> {
-  checkOptions("loadPretrained", options, ["revision", "device", "labels", "onProgress", "signal"]);
+  checkOptions("loadPretrained", options, ["revision", "device", "weights", "labels", "onProgress", "signal"]);
   const { labels, device = "cpu" } = options;
+  const weights = checkWeightFormat("loadPretrained", options.weights, device);
   checkDevice(device);
   if (labels !== undefined) checkLabels(labels);
-  return (await openPretrained(model, options)).build({ labels, device });
+  return (await openPretrained(model, options)).build({ labels, device, weights });
 }

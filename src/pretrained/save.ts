@@ -11,6 +11,7 @@ import { writeJson, writeWhole } from "../io/whole-file.js";
 import { PretrainedModel } from "../models/pretrained.js";
 import { unjoin } from "../models/weights.js";
 import type { State } from "../nn/index.js";
+import { packedError, packedLayers } from "../nn/state.js";
 import { describe } from "../tensor/dtype.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
@@ -207,6 +208,8 @@ export async function savePretrained(directory: string, saved: Savable): Promise
   if (!(saved?.model instanceof PretrainedModel && saved.tokenizer instanceof PretrainedTokenizer)) {
     throw new TypeError("savePretrained: expected the { model, tokenizer } that loadPretrained gave");
   }
+  if ([...saved.model.namedModules().values()].some((each) => packedLayers.has(each)))
+    throw packedError("savePretrained");
   // Saved over its own base, a model has nothing left for its adapters to apply to.
   const inPlace = resolve(directory) === resolve(originOf(saved.model).directory);
   if (inPlace && loraLayers(saved.model).length > 0) mergedModels.add(saved.model);

@@ -1,4 +1,5 @@
 // What a Classifier's thread and `heed classify` run.
+import { forInference } from "../nn/pack.js";
 import { loadPretrained } from "../pretrained/load.js";
 import type { TextOrPair } from "../pretrained/tokenizer.js";
 import { checkOptions } from "../tensor/options.js";
@@ -29,7 +30,7 @@ function softmax(logits: number[]): number[] {
 }
 
 export async function load(name: string, options: ModelOptions, batcher: Batcher): Promise<Classifying> {
-  const pretrained = await loadPretrained(name, options);
+  const pretrained = await loadPretrained(name, forInference(options));
   const { model, tokenizer } = pretrained;
   const { head, labels } = model;
   if (head !== "sequence" && head !== "tokens")

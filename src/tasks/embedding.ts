@@ -1,5 +1,6 @@
 // What an Embedder's thread and `heed embed` run.
 import { z } from "zod";
+import { forInference } from "../nn/pack.js";
 import { readOptional } from "../pretrained/folder.js";
 import { loadPretrained } from "../pretrained/load.js";
 import { checkOptions } from "../tensor/options.js";
@@ -30,7 +31,7 @@ export interface Embedding {
 }
 
 export async function load(name: string, options: ModelOptions, batcher: Batcher): Promise<Embedding> {
-  const pretrained = await loadPretrained(name, options);
+  const pretrained = await loadPretrained(name, forInference(options));
   const { model, tokenizer, directory } = pretrained;
   if (model.encoderDecoder) throw new Error(`${name} is an encoder-decoder, which gives no embedding of a text`);
   const [text, settings] = await Promise.all([

@@ -1,4 +1,5 @@
 // What a TextGenerator's thread and `heed generate` run.
+import { forInference } from "../nn/pack.js";
 import { loadPretrained } from "../pretrained/load.js";
 import type { ChatMessage } from "../pretrained/tokenizer/chat.js";
 import { checkCount, checkOptions } from "../tensor/options.js";
@@ -66,7 +67,7 @@ const isPrompt = (input: unknown): boolean =>
     Array.from(input).every((each) => isText(each?.role) && isText(each.content)));
 
 export async function load(name: string, options: ModelOptions, batcher: Batcher): Promise<Generating> {
-  const pretrained = await loadPretrained(name, options);
+  const pretrained = await loadPretrained(name, forInference(options));
   const { model, tokenizer } = pretrained;
   if (!model.decoder || model.head !== "language") throw new Error(`${name} has no head that writes text`);
   const causal = !model.encoderDecoder;

@@ -1,5 +1,6 @@
 // What passes between a task, its worker and the service that runs there.
 import type { Device } from "../native/devices.js";
+import type { WeightFormat } from "../nn/pack.js";
 import type { HubOptions } from "../pretrained/hub/cache.js";
 
 /** What every call of a task takes. */
@@ -11,6 +12,8 @@ export interface CallOptions {
 /** Which model a task opens, and where it runs. */
 export interface TaskOptions extends HubOptions {
   device?: Device;
+  /** On the CPU: "packed", the default, or "int8". */
+  weights?: WeightFormat;
   /** For the worker's CPU kernels. By default, as many as any thread starts with. */
   threads?: number;
 }

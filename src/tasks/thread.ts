@@ -5,7 +5,7 @@ import { checkCount, checkFunction, checkOptions } from "../tensor/options.js";
 import { charactersIn, plain } from "./inputs.js";
 import type { Answer, CallOptions, Request, ServiceName, TaskOptions } from "./protocol.js";
 
-const LOAD_KEYS = ["revision", "device", "threads", "onProgress", "signal"];
+const LOAD_KEYS = ["revision", "device", "weights", "threads", "onProgress", "signal"];
 
 /** What may wait for an answer at one time. A call with no text counts as one. */
 const QUEUE = { texts: 1_000_000, characters: 250_000_000 };

@@ -1,4 +1,5 @@
 // Translation through a batcher: what an AsyncTranslator's thread and `heed translate` run.
+import { forInference } from "../nn/pack.js";
 import { findModel } from "../pretrained/find.js";
 import type { Batcher } from "./batcher.js";
 import type { Caller, ModelOptions } from "./protocol.js";
@@ -29,7 +30,7 @@ export interface Translating {
 }
 
 export async function load(name: string, options: ModelOptions, batcher: Batcher): Promise<Translating> {
-  const engine = await openEngine(name, options);
+  const engine = await openEngine(name, forInference(options));
 
   async function lists(
     op: string,

@@ -2,6 +2,7 @@ import { checkBeam } from "../generate/beam.js";
 import type { TransformerModel, TranslationModel } from "../models/index.js";
 import { type Stepwise, search, translationLimit, writesAtOnce } from "../models/search.js";
 import { checkDevice, type Device } from "../native/devices.js";
+import { checkWeightFormat, packWeights, type WeightFormat } from "../nn/pack.js";
 import { loadModel } from "../pretrained/directory.js";
 import { has, jsonObject, readOptional } from "../pretrained/folder.js";
 import { checkOptions } from "../tensor/options.js";
@@ -66,14 +67,19 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
   /** Opens a directory that `train` wrote. */
   static async load<Model extends TranslationModel = TransformerModel>(
     directory: string,
-    options: { device?: Device } = {},
+    options: { device?: Device; weights?: WeightFormat } = {},
   ): Promise<Translator<Model>> {
-    const { device = "cpu" } = checkOptions("Translator.load", options, ["device"]);
+    const { device = "cpu" } = checkOptions("Translator.load", options, ["device", "weights"]);
+    const weights = checkWeightFormat("Translator.load", options.weights, device);
     checkDevice(device);
     if (await isPretrained(directory))
       throw new Error(`Translator.load: ${directory} is a pretrained model, which AsyncTranslator runs`);
     const { model, tokenizer, trainedOn } = await loadModel(directory);
-    return new Translator(model.to(device) as Model, tokenizer, trainedOn);
+    return new Translator(
+      (weights ? packWeights(model, { weights }) : model.to(device)) as Model,
+      tokenizer,
+      trainedOn,
+    );
   }
 
   /** One line for each of `lines`, in the same order. A blank line gives an empty one. */

@@ -22,7 +22,7 @@ export type Reduction = "sum" | "max" | "min";
 const REDUCTIONS: readonly Reduction[] = ["sum", "max", "min"];
 const functionIds = new Map(addon.functions.map((name, id) => [name, id]));
 
-function functionId(name: string): number {
+export function functionId(name: string): number {
   return functionIds.get(name) ?? -1;
 }
 
