@@ -6,7 +6,10 @@ import * as assert from "uvu/assert";
 import { run } from "../docs/helpers.js";
 import { FIXTURE } from "../train/helpers.js";
 
-const [here, there] = await Promise.all([Translator.load(FIXTURE), AsyncTranslator.load(FIXTURE, { threads: 1 })]);
+const [here, there] = await Promise.all([
+  Translator.load(FIXTURE, { weights: "packed" }),
+  AsyncTranslator.load(FIXTURE, { threads: 1 }),
+]);
 
 test("calls made together get a Translator's answers, and a bad one harms no other", async () => {
   const sampling = { temperature: 2, seed: 3 };
