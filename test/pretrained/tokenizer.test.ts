@@ -1,5 +1,5 @@
 // The tokenizers of pretrained models, against the ids that transformers gave.
-import { rmSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
@@ -74,6 +74,12 @@ test("added tokens that are not special keep their ids in literal text", async (
   const [{ ids }] = await tokenizer.encodeTexts(["<mark>covid"]);
   assert.ok(ids.at(-1) === 321 && !ids.includes(320));
   await assertRejects(open(copyOf("gpt2", { "added_tokens.json": { covid: 400 } })), '"covid" cannot have the id 400');
+});
+
+test("an added token that the normaliser removes is still found, and harms no other text", async () => {
+  const { length } = readFileSync(fixture("distilbert", "vocab.txt"), "utf8").trimEnd().split("\n");
+  const tokenizer = await open(copyOf("distilbert", { "added_tokens.json": { "\u200d": length } }));
+  assert.equal(await tokenizer.encode("a\u200d", { addSpecial: false }), [tokenizer.idOf("a"), length]);
 });
 
 test("offsets fit String.slice after an emoji, and leave out spaces", async () => {

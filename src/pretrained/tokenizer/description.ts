@@ -19,10 +19,8 @@ export interface Frames {
   pair: Frame;
 }
 
-export const tokenId = z
-  .int()
-  .min(0)
-  .max(2 ** 24);
+const MAX_ID = 2 ** 24;
+export const tokenId = z.int().min(0).max(MAX_ID);
 
 /** A token that is found in a text before the text is split. */
 export const addedToken = z.object({
@@ -35,19 +33,20 @@ export const addedToken = z.object({
 });
 export type AddedToken = z.infer<typeof addedToken> & { id: number };
 
-/** Checked by a loop, since a schema for each of 250,000 tokens would be slow. */
-export const vocabulary = z.custom<Record<string, number>>(
-  (value) =>
-    value instanceof Object &&
-    !Array.isArray(value) &&
-    Object.values(value).every((id) => Number.isInteger(id) && id >= 0 && id <= 2 ** 24),
+/** The library checks the entries of a vocabulary itself, and sooner than a schema could. */
+const tokenIds = z.custom<Record<string, number>>(
+  (value) => value instanceof Object && !Array.isArray(value),
   "expected an id for each token",
 );
-
 const scoredPieces = z.custom<[string, number][]>(
-  (value) =>
-    Array.isArray(value) && value.every((each) => typeof each?.[0] === "string" && typeof each[1] === "number"),
+  (value) => Array.isArray(value) && value.every(Array.isArray),
   "expected pieces and their scores",
+);
+
+/** vocab.json and its kin. */
+export const vocabulary = tokenIds.refine(
+  (ids) => Object.values(ids).every((id) => Number.isInteger(id) && id >= 0 && id <= MAX_ID),
+  "expected an id for each token",
 );
 
 const merges = z
@@ -61,11 +60,11 @@ function withType(value: unknown): unknown {
 }
 
 const model = z.discriminatedUnion("type", [
-  z.looseObject({ type: z.literal("WordPiece"), vocab: vocabulary, unk_token: z.string() }),
+  z.looseObject({ type: z.literal("WordPiece"), vocab: tokenIds, unk_token: z.string() }),
   z.looseObject({ type: z.literal("Unigram"), vocab: scoredPieces }),
   z.looseObject({
     type: z.literal("BPE"),
-    vocab: vocabulary,
+    vocab: tokenIds,
     merges,
     unk_token: z.string().nullish(),
     continuing_subword_prefix: z.literal("").nullish(),

@@ -10,25 +10,54 @@ import {
   checkMerges,
   type Description,
   framed,
-  type Model,
+  type Stage,
   serialize,
   tokenizerFile,
 } from "./description.js";
 import { ROLES, type Role, rolesOf, type Settings } from "./settings.js";
 
-/** The same model with some tokens under other names. A token that is renamed takes part in no merge. */
-function renamed(model: Model, names: ReadonlyMap<string, string>): Model {
-  const rename = (token: string): string => names.get(token) ?? token;
-  if (model.type === "Unigram") return { ...model, vocab: model.vocab.map(([text, score]) => [rename(text), score]) };
-  const vocab = { ...model.vocab };
+function renameKeys(ids: Record<string, number>, names: Iterable<[string, string]>): void {
   for (const [old, name] of names) {
-    if (!Object.hasOwn(vocab, old)) continue;
-    vocab[name] = vocab[old];
-    delete vocab[old];
+    if (!Object.hasOwn(ids, old)) continue;
+    ids[name] = ids[old];
+    delete ids[old];
   }
-  if (model.type === "WordPiece") return { ...model, vocab, unk_token: rename(model.unk_token) };
-  const merges = model.merges.filter(([a, b]) => !names.has(a) && !names.has(b) && !names.has(a + b));
-  return { ...model, vocab, merges, unk_token: model.unk_token && rename(model.unk_token) };
+}
+
+/** The library's tokenizer, with some tokens under other names. A token that is renamed takes part in no merge. */
+function build(description: Description, names: ReadonlyMap<string, string> = new Map()): Tokenizer {
+  const rename = (token: string): string => names.get(token) ?? token;
+  const added = description.added.map((token) => ({ ...token, content: rename(token.content), id: 0 }));
+  const model = { ...description.model };
+  if (model.type === "Unigram") model.vocab = model.vocab.map(([text, score]) => [rename(text), score]);
+  else model.unk_token &&= rename(model.unk_token);
+  if (model.type === "BPE")
+    model.merges = model.merges.filter(([a, b]) => ![a, b, a + b].some((each) => names.has(each)));
+  // There and back, since a copy of a vocabulary takes as long as all the rest.
+  const ids = model.type === "Unigram" ? {} : model.vocab;
+  renameKeys(ids, names);
+  const json = serialize({ ...description, added, model });
+  renameKeys(
+    ids,
+    [...names].map(([old, name]) => [name, old]),
+  );
+  return Tokenizer.fromString(json);
+}
+
+/**
+ * Two kinds of added token are fatal to the library. One that is normalised to nothing is looked for as it is written,
+ * and one that is blank takes no spaces from its neighbours.
+ */
+function harmless(added: AddedToken[], normalizers: Stage[]): AddedToken[] {
+  const model = { type: "Unigram" as const, vocab: [] };
+  const normalizer = added.some(({ normalized }) => normalized)
+    ? build({ added: [], normalizers, preTokenizers: [], decoders: [], model }).getNormalizer()
+    : null;
+  return added.map((token) => {
+    const sought = token.normalized && normalizer ? normalizer.normalizeString(token.content) : token.content;
+    const unstripped = /^\p{White_Space}*$/u.test(sought) && { lstrip: false, rstrip: false };
+    return { ...token, ...unstripped, normalized: token.normalized && sought !== "" };
+  });
 }
 
 /** The listed tokens in order, and then the special ones that no list has, whose ids the library will give. */
@@ -44,12 +73,6 @@ function addedTokens(listed: AddedToken[], settings: Settings, names: string[]):
     tokens.set(token.content, { id: -1, ...token, ...tokens.get(token.content), special: true });
   }
   return [...tokens.values()];
-}
-
-function build(description: Description): Tokenizer {
-  return Tokenizer.fromString(
-    serialize({ ...description, added: description.added.map((token) => ({ ...token, id: 0 })) }),
-  );
 }
 
 /** The class that `transformers` would choose. Without one, tokenizer.json says everything. */
@@ -87,7 +110,7 @@ export async function openGeneral(directory: string, settings: Settings, modelTy
   const stages = kind?.describe(vocabulary ?? (await kind.read(directory, settings)), settings, roles.unk) ?? fromFile;
   const listed = [...settings.added, ...(kind && settings.added_tokens_decoder ? [] : (file?.added_tokens ?? []))];
   const added = addedTokens(listed, settings, [...Object.values(roles), ...(kind?.extra?.(settings) ?? [])]);
-  const description = { ...stages, added } as Description;
+  const description = { ...stages, added: harmless(added, stages?.normalizers ?? []) } as Description;
   if (description.model.type === "BPE") checkMerges(description.model.vocab, description.model.merges);
 
   // The library always finds special tokens in a text. So in the tokenizer for literal text they have secret names.
@@ -98,11 +121,7 @@ export async function openGeneral(directory: string, settings: Settings, modelTy
   const originals = new Map([...standIns].map(([content, name]) => [name, content]));
   const anyStandIn = new RegExp(`${secret}\\d{8}`, "g");
   const restore = (text: string): string => text.replace(anyStandIn, (name) => originals.get(name) ?? name);
-  const guarded = build({
-    ...description,
-    added: added.map((token) => ({ ...token, content: standIns.get(token.content) ?? token.content })),
-    model: renamed(description.model, standIns),
-  });
+  const guarded = build(description, standIns);
   let plain: Tokenizer | undefined;
 
   const idOf = (token: string): number | undefined => guarded.tokenToId(standIns.get(token) ?? token) ?? undefined;

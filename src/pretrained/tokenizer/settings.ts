@@ -42,7 +42,7 @@ const configFile = specialTokens.extend({
   separate_vocabs: flag,
   clean_up_tokenization_spaces: flag,
   split_special_tokens: z.literal(false).nullish(),
-  auto_map: z.undefined("it names a tokenizer that is code, and heed runs no code from a model").optional(),
+  auto_map: z.null("it names a tokenizer that is code, and heed runs no code from a model").optional(),
 });
 
 /** The keys of tokenizer_config.json, with the added tokens and the chat template from wherever they are kept. */
