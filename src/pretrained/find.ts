@@ -1,5 +1,6 @@
 // From what a user calls a model to the folder that holds it.
 import { existsSync, lstatSync, statSync } from "node:fs";
+import { currentSet } from "../io/file-set.js";
 import { describe } from "../tensor/dtype.js";
 import { checkFunction } from "../tensor/options.js";
 import { has, jsonObject, readOptional, staysInside } from "./folder.js";
@@ -44,7 +45,7 @@ export async function findModel(model: string, options: HubOptions = {}): Promis
     }
     if (!statSync(model).isDirectory()) throw new Error(`${model} is not a model directory: it is a file`);
     if (revision !== undefined) throw new Error(`${model} is a folder, and only a model on the hub has a revision`);
-    return model;
+    return currentSet(model);
   }
   try {
     return await snapshotOf(model, accept, options);
