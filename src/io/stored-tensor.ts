@@ -13,6 +13,8 @@ import { type Entry, readExactly, STORED_BYTES, type StoredType } from "./safete
 
 /** Stays in L2 between being read, checked and copied. */
 const CHUNK_BYTES = 1 << 19;
+/** For synchronous reads, which cannot overlap. */
+let sharedChunk: Uint8Array<ArrayBuffer> | undefined;
 
 function fromHalf(bits: number): number {
   const [sign, exponent, fraction] = [bits >> 15 ? -1 : 1, (bits >> 10) & 31, (bits & 1023) / 1024];
@@ -58,21 +60,20 @@ export function spanOf({ shape, strides }: Pick<Entry, "shape" | "strides">): nu
   return shape.reduce((span, size, axis) => span + (size - 1) * strides[axis], 1);
 }
 
-/** Yields each array to fill and its position in the file, and returns the tensor. */
-function* reading(entry: Entry): Generator<[Uint8Array, number], Tensor> {
+/** Yields each part of `chunk` to fill and its position in the file, and returns the tensor. */
+function* reading(entry: Entry, chunk: Uint8Array<ArrayBuffer>): Generator<[Uint8Array, number], Tensor> {
   const { name, type, shape, strides, start, checksum } = entry;
   const [width, [dtype, convert]] = [STORED_BYTES[type], LOADED_AS[type]];
   const strided = strides && sizeOf(shape) > 0 && !isContiguous(shape, strides);
   const x = allocate(`"${clip(name)}"`, strided ? [spanOf(entry)] : shape, { dtype });
   let result: Tensor | undefined;
   try {
-    let [bytes, found] = [new Uint8Array(0), 0];
+    let found = 0;
     for (let first = 0; first < x.size; first += CHUNK_BYTES / width) {
-      const length = Math.min(CHUNK_BYTES, (x.size - first) * width);
-      if (bytes.length !== length) bytes = new Uint8Array(length);
+      const bytes = chunk.subarray(0, (x.size - first) * width);
       yield [bytes, start + first * width];
       if (checksum !== undefined) found = crc32(bytes, found);
-      addon.upload(x.store.handle, first * BYTES[dtype], convert ? convert(bytes.buffer) : bytes);
+      addon.upload(x.store.handle, first * BYTES[dtype], convert ? convert(bytes.slice().buffer) : bytes);
     }
     if (found !== (checksum ?? 0)) {
       throw new Error(`it is damaged: the bytes of "${clip(name)}" do not match their checksum`);
@@ -88,7 +89,7 @@ function* reading(entry: Entry): Generator<[Uint8Array, number], Tensor> {
 
 /** A contiguous tensor on the CPU. F16 becomes float32, and every integer type int32. */
 export async function readTensor(file: FileHandle, entry: Entry): Promise<Tensor> {
-  const steps = reading(entry);
+  const steps = reading(entry, new Uint8Array(Math.min(CHUNK_BYTES, spanOf(entry) * STORED_BYTES[entry.type])));
   for (let step = steps.next(); ; step = steps.next()) {
     if (step.done) return step.value;
     await readExactly(file, ...step.value).catch((error) => steps.throw(error));
@@ -97,7 +98,8 @@ export async function readTensor(file: FileHandle, entry: Entry): Promise<Tensor
 
 /** The same, for a caller that cannot wait, such as a module's constructor. */
 export function readTensorSync(descriptor: number, entry: Entry): Tensor {
-  const steps = reading(entry);
+  sharedChunk ??= new Uint8Array(CHUNK_BYTES);
+  const steps = reading(entry, sharedChunk);
   for (let step = steps.next(); ; step = steps.next()) {
     if (step.done) return step.value;
     const [bytes, position] = step.value;

@@ -3,7 +3,7 @@ import { Tokenizer } from "tokenizers";
 import { clip } from "../../io/json.js";
 import { readOptional } from "../folder.js";
 import { classNamed, type TokenizerClass } from "./classes.js";
-import { type Codec, secretDigits } from "./codec.js";
+import { anyOf, type Codec, secretDigits } from "./codec.js";
 import {
   type AddedToken,
   addedToken,
@@ -122,7 +122,12 @@ export async function openGeneral(directory: string, settings: Settings, modelTy
   const anyStandIn = new RegExp(`${secret}\\d{8}`, "g");
   const restore = (text: string): string => text.replace(anyStandIn, (name) => originals.get(name) ?? name);
   const guarded = build(description, standIns);
+  // A second tokenizer can take a second and hundreds of megabytes, so it waits for a text that it would split otherwise.
   let plain: Tokenizer | undefined;
+  const normalizer = guarded.getNormalizer();
+  const normalize = (text: string): string => normalizer?.normalizeString(text) ?? text;
+  const anyMarker = anyOf([...standIns.keys()].flatMap((marker) => [marker, normalize(marker)]));
+  const hasMarker = (text: string): boolean => `${text} ${normalize(text)}`.search(anyMarker) >= 0;
 
   const idOf = (token: string): number | undefined => guarded.tokenToId(standIns.get(token) ?? token) ?? undefined;
   const moved = added.find(({ id, content }) => id >= 0 && id !== idOf(content));
@@ -140,7 +145,7 @@ export async function openGeneral(directory: string, settings: Settings, modelTy
     languages: [],
     standIns,
     split(texts, { literal }) {
-      if (literal) return guarded.encodeBatch(texts);
+      if (literal || !texts.some(hasMarker)) return guarded.encodeBatch(texts);
       plain ??= build(description);
       return plain.encodeBatch(texts);
     },
