@@ -45,6 +45,9 @@ export interface Encoding {
   words?: (number | null)[];
 }
 
+/** The library needs a hundred bytes or more for each, and ends the process if it cannot have them. */
+const MAX_CHARACTERS = 10_000_000;
+
 const CLEAN_UPS = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];
 
 function offsetsIn(text: string, tokens: Tokens): [number, number][] {
@@ -145,7 +148,7 @@ export class PretrainedTokenizer {
     const { chatTemplate } = this.#settings;
     if (chatTemplate === undefined) throw new Error("this model has no chat template: give it a plain prompt");
     this.#render ??= (await import("./tokenizer/chat.js")).chatRenderer(chatTemplate, this.#codec);
-    const [tokens] = await this.#codec.split([this.#render(messages, generationPrompt)], {
+    const [tokens] = await this.#split([this.#render(messages, generationPrompt)], {
       literal: true,
       target: false,
     });
@@ -180,6 +183,12 @@ export class PretrainedTokenizer {
     return this.#codec.tokenOf(id);
   }
 
+  #split(texts: string[], options: { literal: boolean; target: boolean }): Promise<Tokens[]> {
+    const long = texts.find(({ length }) => length > MAX_CHARACTERS);
+    if (long) throw new RangeError(`a text of ${long.length} characters is over the limit of ${MAX_CHARACTERS}`);
+    return this.#codec.split(texts, options);
+  }
+
   async #encode(
     who: string,
     inputs: readonly TextOrPair[],
@@ -189,7 +198,7 @@ export class PretrainedTokenizer {
     checkList(who, inputs, "a string or a pair of strings", isInput);
     const { addSpecial = true, target = false, truncate, offsets } = options;
     const groups = inputs.map((input) => (typeof input === "string" ? [input] : [...input]));
-    const split = await this.#codec.split(groups.flat(), { literal, target });
+    const split = await this.#split(groups.flat(), { literal, target });
     let next = 0;
     return groups.map((texts) => {
       const tokens = texts.map(() => split[next++]);

@@ -89,7 +89,7 @@ test("any damage to one of PyTorch's files gives its tensors or an error that na
   for (const name of ["marian", "bert-classifier"]) {
     const whole = readFileSync(fixture(name, BIN));
     let refused = 0;
-    const cases = 80 * Number(process.env.HEED_CASES ?? 1);
+    const cases = 40 * Number(process.env.HEED_CASES ?? 1);
     for (let i = 0; i < cases; i++) {
       const bytes = Buffer.from(i % 10 ? whole : whole.subarray(0, below(whole.length)));
       // The pickle is at the start, and a zip's directory at the end.

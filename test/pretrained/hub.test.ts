@@ -251,6 +251,20 @@ test("what Python left out of a snapshot is fetched", async () => {
   assert.ok(existsSync(join(await findModel("a/bert"), "modules.json")));
 });
 
+test("a folder loads with its generation config, new or old, and a fault names the model and the cause", async () => {
+  assert.is((await loadPretrained(fixture("bart"))).generation.no_repeat_ngram_size, 2);
+  const { generation } = await loadPretrained(fixture("marian"));
+  assert.equal([generation.num_beams, generation.d_model], [4, undefined]);
+  assert.equal((await loadPretrained(fixture("bert"), { labels: ["no", "yes"] })).model.labels, ["no", "yes"]);
+  await assertRejects(loadPretrained(fixture("bert"), { labels: ["no", "no"] }), "labels must be");
+  await assertRejects(loadPretrained(fixture("bert"), { revison: "main" }), "revison");
+  await assertRejects(loadPretrained(fixture("bert", "config.json")), "it is a file");
+  await assertRejects(loadPretrained(newFolder()), "it has no config.json");
+  const deeper = copyOf("gpt2", { "config.json": (json) => json.n_layer++ });
+  await assertRejects(loadPretrained(deeper), `cannot load ${deeper}: the checkpoint has no transformer.h.2.`);
+  assert.equal(hub.requests, []);
+});
+
 test("the cache is where Python has it", () => {
   Object.assign(process.env, { HF_HUB_CACHE: "/a", HF_HOME: "~/b", XDG_CACHE_HOME: "/c", HOME: "/d" });
   const found = ["HF_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME", "NOTHING"].map((name) => {

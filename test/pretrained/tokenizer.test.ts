@@ -1,6 +1,7 @@
 // The tokenizers of pretrained models, against the ids that transformers gave.
-import { readFileSync, rmSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { PbfWriter } from "pbf";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { PretrainedTokenizer } from "../../src/pretrained/tokenizer.js";
@@ -56,6 +57,19 @@ test("a tokenizer.json of no known class is followed as it is, less its truncati
     const generic = (json) => Object.assign(json, { tokenizer_class: "PreTrainedTokenizerFast" });
     await assertSameIds(await open(copyOf(name, { "tokenizer_config.json": generic })), name);
   }
+});
+
+test("a Llama that has only SentencePiece's file gets its merges from the order of the pieces", async () => {
+  const folder = copyOf("llama", { "tokenizer_config.json": { add_bos_token: true } });
+  const writer = new PbfWriter();
+  for (const [token, id] of Object.entries(jsonOf(folder, "tokenizer.json").model.vocab).sort((a, b) => a[1] - b[1])) {
+    writer.writeMessage(1, () => [writer.writeStringField(1, token), writer.writeVarintField(3, id ? 1 : 2)], null);
+  }
+  writer.writeMessage(2, () => writer.writeVarintField(3, 2), null);
+  writer.writeMessage(3, () => writer.writeBooleanField(4, false), null);
+  writeFileSync(join(folder, "tokenizer.model"), writer.finish());
+  rmSync(join(folder, "tokenizer.json"));
+  await assertSameIds(await open(folder), "llama");
 });
 
 test("vocabularies with CRLF, a byte-order mark or no last newline give the same ids", async () => {
@@ -160,6 +174,7 @@ test("a chat that cannot be rendered says why", async () => {
 test("bad arguments are named", async () => {
   const tokenizer = await open(fixture("bert"));
   await assertRejects(tokenizer.encode(7), "encode: expected a string or a pair");
+  await assertRejects(tokenizer.encode("a".repeat(10_000_001)), "over the limit of 10000000");
   await assertRejects(tokenizer.encodeTexts("a"), "expected an array");
   await assertRejects(tokenizer.encode("a", { truncate: 3 }), "truncate");
   for (const id of [-1, 1.5, "1"]) await assertRejects(tokenizer.decode([id]), "decode: expected an id");

@@ -69,8 +69,8 @@ export async function snapshotOf(name: string, accept: Acceptor, options: HubOpt
   const { revision = "main", onProgress, signal } = options;
   const folder = `models--${name.replace("/", "--")}`;
   const root = join(hubCache(), folder);
-  function connect(lacking: string): Client {
-    if (!isOffline()) return new Client(name, signal);
+  function connect(lacking: string, attempts?: number): Client {
+    if (!isOffline()) return new Client(name, signal, attempts);
     throw new Error(`${lacking}, and HF_HUB_OFFLINE is set: unset it to download the model`);
   }
 
@@ -87,7 +87,7 @@ export async function snapshotOf(name: string, accept: Acceptor, options: HubOpt
   if (!stored) {
     const usable = has(snapshot, "config.json") && WEIGHT_FILES.some((file) => has(snapshot, file));
     try {
-      listing = await connect(absent).list(commit);
+      listing = await connect(absent, usable ? 1 : undefined).list(commit);
     } catch (error) {
       // An older huggingface_hub keeps no list. Without the hub, what it fetched is all there is to go by.
       if (usable && !signal?.aborted) return snapshot;

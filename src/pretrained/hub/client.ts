@@ -38,12 +38,13 @@ class Interrupted extends Error {}
 export class Client {
   readonly #endpoint = (process.env.HF_ENDPOINT || "https://huggingface.co").replace(/\/+$/, "");
   readonly #token = process.env.HF_TOKEN?.trim();
-  readonly #idleSeconds = Number(process.env.HF_HUB_DOWNLOAD_TIMEOUT) || 30;
+  readonly #idleSeconds = Math.min(Math.max(Number(process.env.HF_HUB_DOWNLOAD_TIMEOUT), 0) || 30, 86_400);
   readonly #origin: string;
 
   constructor(
     readonly name: string,
     readonly signal?: AbortSignal,
+    readonly attempts = ATTEMPTS,
   ) {
     const url = URL.canParse(this.#endpoint) ? new URL(this.#endpoint) : undefined;
     if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password) {
@@ -97,7 +98,7 @@ export class Client {
       } catch (error) {
         this.signal?.throwIfAborted();
         [failures, best] = gained() > best ? [0, gained()] : [failures + 1, best];
-        if (!(error instanceof Interrupted) || failures === ATTEMPTS) throw error;
+        if (!(error instanceof Interrupted) || failures === this.attempts) throw error;
         await sleep(FIRST_PAUSE_MS * 2 ** failures, undefined, { signal: this.signal });
       }
     }
