@@ -77,6 +77,9 @@ export class DecodingState extends CachedMemory {
   readonly #decoder: Decoder;
   readonly #device: Device;
   readonly #replay: Captured<[tokens: Tensor], Tensor>;
+  /** The memory of the last replay's logits, and how many held it before the caller did. */
+  #lent: { store: Tensor["store"]; holders: number } | undefined;
+  #copies = false;
 
   /** @internal */
   constructor(decoder: Decoder, device: Device, encoded?: Memory) {
@@ -105,13 +108,25 @@ export class DecodingState extends CachedMemory {
     return this.#decoder.logits(this.#hidden(ids, SequenceLayout.of(ids, { cache: this.cache })).squeeze(1));
   }
 
+  /** A replay writes its logits where the last one did. A caller who keeps them gets those, and from then on copies. */
+  #replayed(tokens: Tensor): Tensor {
+    if (this.#lent && this.#lent.store.holders > this.#lent.holders) {
+      this.#replay.dispose();
+      [this.#lent, this.#copies] = [undefined, true];
+    }
+    const logits = this.#replay(tokens);
+    if (this.#copies) return logits.clone();
+    this.#lent = { store: logits.store, holders: logits.store.holders - 1 };
+    return logits;
+  }
+
   /** @internal Reads one more token for each row, and gives the logits of the next, [rows, vocabulary]. */
   step(tokens: Indices): Tensor {
     return scope(() => {
       const ids = asIndices("step", "token ids", tokens, this.#device);
       // The first pass does what no later one will: it projects the memory.
       const replays = !mode.recording && !this.cache.empty;
-      return this.cache.pass(() => (replays ? this.#replay(ids) : this.#step(ids)));
+      return this.cache.pass(() => (replays ? this.#replayed(ids) : this.#step(ids)));
     });
   }
 

@@ -44,8 +44,8 @@ export async function load(name: string, options: ModelOptions, batcher: Batcher
     scoresOf([...logits])
       .map((score, i) => ({ label: labels[i], score }))
       .sort((a, b) => b.score - a.score);
-  const work = readingWork(tags ? "tag" : "classify", model, (ids, layout, offsets) =>
-    rowsOf(model.forward(ids, layout), tags ? offsets : undefined),
+  const work = readingWork(tags ? "tag" : "classify", model, model.forward, (logits, offsets) =>
+    rowsOf(logits, tags ? offsets : undefined),
   );
 
   function* tokensOf(windows: Window[]): Generator<Label & { span: [number, number] }> {

@@ -41,8 +41,8 @@ export async function load(name: string, options: ModelOptions, batcher: Batcher
   const prompt = (settings?.default_prompt_name && settings.prompts?.[settings.default_prompt_name]) || "";
   const limit = Math.min(text?.max_seq_length ?? tokenizer.maxLength, contextOf(pretrained));
   const pool = await readPooling(pretrained, prompt !== "");
-  const work = readingWork("embed", model, (ids, layout, offsets) => {
-    const vectors = pool(model.hidden(ids, layout), offsets);
+  const work = readingWork("embed", model, model.hidden.bind(model), (states, offsets) => {
+    const vectors = pool(states, offsets);
     return rowsOf(vectors.slice(1, 0, Math.min(settings?.truncate_dim ?? Infinity, vectors.shape[1])));
   });
   const tidy = (given: string): string =>

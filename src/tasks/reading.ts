@@ -1,5 +1,6 @@
 // How the tasks give text to a pretrained model.
 import { noGrad } from "../autograd/mode.js";
+import { captureOr } from "../capture/capture.js";
 import type { ForwardOptions, PretrainedModel } from "../models/pretrained.js";
 import { pack } from "../ops/packing.js";
 import type { Pretrained } from "../pretrained/load.js";
@@ -42,20 +43,26 @@ export async function readingsOf(
   });
 }
 
-/** One pass over a batch, laid end to end with no padding. `outputs` gives each text's. */
+/** A text on its own that is no longer than this spends more time in JavaScript than in kernels, and so is replayed. */
+const SHORT = 128;
+
+/** One pass over a batch, laid end to end with no padding. `outputs` gives each text's, from what `forward` made. */
 export function readingWork(
   op: string,
   { device }: PretrainedModel,
-  outputs: (ids: Tensor, options: ForwardOptions, offsets: number[]) => Float32Array[],
+  forward: (ids: Tensor, options: ForwardOptions) => Tensor,
+  outputs: (y: Tensor, offsets: number[]) => Float32Array[],
 ): Work<Reading> {
   const onDevice = (values: number[]): Tensor => tensor(Int32Array.from(values), { device });
+  const replayed = captureOr(forward);
   return {
     key: op,
     run(jobs) {
       const { ids, offsets } = pack(jobs.map(({ item }) => item.ids));
       const types = jobs.flatMap(({ item }) => item.typeIds);
       const typeIds = (): Tensor | undefined => (types.includes(1) ? onDevice(types) : undefined);
-      const found = noGrad(() => scope(() => outputs(onDevice(ids), { offsets, typeIds: typeIds() }, offsets)));
+      const run = jobs.length === 1 && ids.length <= SHORT ? replayed : forward;
+      const found = noGrad(() => scope(() => outputs(run(onDevice(ids), { offsets, typeIds: typeIds() }), offsets)));
       for (const [i, output] of found.entries()) {
         if (!output.every(Number.isFinite)) throw new Error(`${op}: the model's output holds NaN or Infinity`);
         jobs[i].item.output = output;

@@ -5,6 +5,7 @@ import * as heed from "../../src/index.js";
 import { addon } from "../../src/native/addon.js";
 import { launch } from "../../src/native/launch.js";
 import { AddNorm, KeyValueCache, MultiHeadAttention } from "../../src/nn/index.js";
+import { PackedMatrix } from "../../src/ops/packed-matrix.js";
 import { Adam } from "../../src/optim/index.js";
 import { assertThrows, ints } from "../helpers.js";
 
@@ -110,6 +111,12 @@ function recordCommands() {
   const token = x.reshape([3, 1, 4]);
   heed.noGrad(() => layer.forward(token, token, { cache }));
   new AddNorm({ dModel: 4 }).forward(x.detach(), heed.tanh).sum().backward();
+  for (const format of ["bfloat16", "int8"]) {
+    const matrix = new PackedMatrix(weight.detach(), format);
+    matrix.linear(matrix.rows(ints([0, 4])), zeros([5]), { outputs: [1, 4] });
+  }
+  heed.rotary(tokens, [0, 1, 2]);
+  launch("scan", zeros([1, 3, 1]), zeros([1, 3, 1]), false);
   heed.capture(() => heed.rand([3]))();
   launch("collective", 0, zeros([3]), 0);
   Object.assign(addon, { allocate, launch: run, release });

@@ -73,6 +73,13 @@ test("a hook sees every module's every call, also once steps are being replayed"
   }
 });
 
+test("the logits of a step keep their values after later steps", () => {
+  const model = build();
+  const state = noGrad(() => model.start([BATCH.source]));
+  const kept = BATCH.target.map((id) => noGrad(() => scope(() => model.step(state, [id]).squeeze(0))));
+  assertNear(kept.map(values), model.forward(BATCH));
+});
+
 test("a tensor that a hook returns replaces the output, and a norm of another kind is used", () => {
   const block = scrambled(new nn.AddNorm({ dModel: 4 }));
   const x = randn([3, 4], F64);
