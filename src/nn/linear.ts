@@ -34,6 +34,8 @@ export function smallParameter(shape: readonly number[], inputs: number): Tensor
 
 /** x · weightᵀ + bias. Both start uniform within ±1 / √inputs. */
 export class Linear extends Module {
+  /** @internal A subclass whose `forward` heeds its options says so again, and is then given them. */
+  static readonly takesOptions: boolean = true;
   /** [outputs, inputs]. To tie it to another module's, assign that one here. */
   weight: Tensor;
   bias: Tensor | undefined;
@@ -80,7 +82,8 @@ function isDense(layer: Module): layer is Linear {
 
 /** Some of a layer's outputs. */
 export function outputsOf(layer: Linear, x: Tensor, from: number, to: number): Tensor {
-  return layer.isPlain(Linear) ? layer.forward(x, { outputs: [from, to] }) : layer.forward(x).slice(-1, from, to);
+  const ranged = Object.hasOwn(layer.constructor, "takesOptions") && layer.isPlain(layer.constructor);
+  return ranged ? layer.forward(x, { outputs: [from, to] }) : layer.forward(x).slice(-1, from, to);
 }
 
 /** The one output of a layer for each row of x. With the weight on the left it is a product of one row, which is quicker. */

@@ -36,6 +36,9 @@ const QUERIES_AND_VALUES = ["q", "v", "query", "value", "q_proj", "v_proj", "q_l
 
 /** A `Linear` with adapters on some of its outputs. */
 export class LoraLinear extends Linear {
+  /** @internal */
+  static override readonly takesOptions = true;
+
   constructor(
     { weight, bias }: Linear,
     readonly adapters: readonly Adapter[],
@@ -115,8 +118,7 @@ function chooseLayers(model: Module, targets: readonly string[] | undefined): [s
       return named.length > 0;
     });
     if (parts.length === 0) return [];
-    if (!layer.isPlain(Linear) || !layer.weight || layer.weight.disposed)
-      throw new Error(`addLora: ${path} is no plain Linear: it is packed, replaced or hooked`);
+    if (!layer.isPlain(Linear)) throw new Error(`addLora: ${path} is no plain Linear: it has been replaced or hooked`);
     if (modules.some(([, other]) => other !== layer && "weight" in other && other.weight === layer.weight)) {
       throw new Error(`addLora: ${path} shares its weight with another module, so an adapter could not be merged`);
     }

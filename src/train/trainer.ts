@@ -8,6 +8,7 @@ import { DataParallel } from "../distributed/data-parallel.js";
 import { world } from "../distributed/world.js";
 import { synchronize } from "../native/launch.js";
 import type { Schedule } from "../optim/index.js";
+import { releaseMemory } from "../tensor/memory.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import type { Checkpoint, Progress } from "./checkpoint.js";
@@ -85,6 +86,7 @@ export class Trainer {
     } finally {
       disposeRecordings(this.#optimizer);
       disposeAll(this.#optimizer.stateDict());
+      releaseMemory(settings.device); // saving needs room of its own
       if (writer && settings.profile) settings.onEvent?.({ type: "profile", profile: this.#profiler.report() });
     }
     await together(() => writer?.finish(this.#history, this.#optimizer.steps));

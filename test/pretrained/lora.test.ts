@@ -23,7 +23,7 @@ function disturb(model) {
   return outputOf(model);
 }
 
-for (const name of ["bert", "bert-masked", "bert-tagger", "distilbert", "gpt2", "llama", "marian", "t5-gated"]) {
+for (const name of ["bert", "bart", "bert-tagger", "distilbert", "gpt2", "llama", "marian", "t5-gated"]) {
   test(`${name} is saved with its checkpoint's own tensors, and with adapters both merged and apart`, async () => {
     const [loaded, out, original] = [
       await loadPretrained(fixture(name)),
@@ -100,6 +100,9 @@ test("what cannot be adapted or saved is named, and the model is left as it was"
   assertThrows(() => addLora(model, { targets: ["output"] }), /output shares its weight/);
   assertThrows(() => addLora(model, { rank: 0 }), /rank must be a whole number/);
   assert.equal(learned(model), model.parameters());
+  const packed = await loadPretrained(fixture("gpt2"), { weights: "int8" });
+  assertThrows(() => addLora(packed.model), /have been packed/);
+  await assertRejects(savePretrained(newFolder(), packed), /packed/);
   assertThrows(() => addLora(addLora(model)), /adapters already/);
   model.setModule("output", new Linear(2, 2));
   await assertRejects(savePretrained(newFolder(), loaded), /not of its checkpoint/);
