@@ -5,7 +5,7 @@ import "../ops/index.js";
 import { BYTES, type DType, describe } from "../tensor/dtype.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { bytesOf } from "../tensor/transfer.js";
-import { encodeHeader, type Header, readHeader, type StoredType } from "./safetensors-header.js";
+import { encodeHeader, readHeader, type StoredType } from "./safetensors-header.js";
 import { readTensor } from "./stored-tensor.js";
 import { writeWhole } from "./whole-file.js";
 
@@ -23,7 +23,9 @@ export async function loadSafetensors(path: string): Promise<Map<string, Tensor>
 }
 
 /** The same, with the notes that `saveWithNotes` was given. */
-export async function loadWithNotes(path: string): Promise<{ state: Map<string, Tensor>; notes: Header["notes"] }> {
+export async function loadWithNotes(
+  path: string,
+): Promise<{ state: Map<string, Tensor>; notes: Record<string, string> }> {
   const state = new Map<string, Tensor>();
   const file = await open(path);
   try {
@@ -47,7 +49,7 @@ export function saveSafetensors(path: string, state: ReadonlyMap<string, Tensor>
 export async function saveWithNotes(
   path: string,
   state: ReadonlyMap<string, Tensor>,
-  notes: Header["notes"],
+  notes: Record<string, string>,
 ): Promise<void> {
   if (!(state instanceof Map))
     throw new TypeError(`saveSafetensors: expected a Map of tensors, got ${describe(state)}`);
