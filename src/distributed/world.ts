@@ -21,7 +21,9 @@ const REBUILD =
   "`HEED_MPI=1 npm rebuild heed`, or in a clone `HEED_MPI=1 npm install`";
 
 /** What a launcher says of this process, if one started it as a rank. PMIx tells a rank only its own number. */
-export function launchedAs(env = process.env): { size: number } | { rank: number } | undefined {
+export function launchedAs(
+  env: Record<string, string | undefined> = process.env,
+): { size: number } | { rank: number } | undefined {
   if (env.OMPI_COMM_WORLD_SIZE) return { size: Number(env.OMPI_COMM_WORLD_SIZE) };
   // The first two names are MPICH's and MVAPICH's. Slurm also gives its names to a task that is alone.
   const size = env.PMI_SIZE ?? env.MV2_COMM_WORLD_SIZE ?? (env.PMIX_RANK && env.SLURM_STEP_NUM_TASKS);

@@ -29,7 +29,9 @@ const facts = z.custom<Facts>(
 const recordSchema = z.object({
   formatVersion: z.literal([1, FORMAT_VERSION]),
   options: facts.refine(
-    (options) => optionsSchema.safeParse({ out: ".", ...choicesIn(options) }).success && "epochs" in options,
+    (options) =>
+      optionsSchema.safeParse({ out: ".", ...choicesIn(options) }).success &&
+      ["epochs", "lr", "warmup", "batchTokens", "average"].every((key) => key in options),
     "expected a recipe",
   ),
   inputs: facts,

@@ -60,7 +60,10 @@ export class Trainer {
     try {
       this.#optimizer.loadStateDict(tensors.optimizer);
     } catch (cause) {
-      throw new Error(`cannot load ${path}: it is not of this run's optimiser: ${(cause as Error).message}`, { cause });
+      throw new Error(
+        `cannot load ${path}: it is not of the optimiser that run.json names: ${(cause as Error).message}`,
+        { cause },
+      );
     }
     disposeAll(tensors.optimizer);
     this.writer?.restore(checkpoint);
