@@ -12,11 +12,21 @@ export type { Device } from "./native/devices.js";
 export { synchronize } from "./native/launch.js";
 export { type Info, info, setThreads } from "./native/runtime.js";
 export * from "./ops/index.js";
-export { arange, full, ones, type TensorData, type TensorOptions, tensor, zeros } from "./tensor/create.js";
+export {
+  arange,
+  eye,
+  full,
+  linspace,
+  ones,
+  type TensorData,
+  type TensorOptions,
+  tensor,
+  zeros,
+} from "./tensor/create.js";
 export type { DType } from "./tensor/dtype.js";
 export type { Shape } from "./tensor/layout.js";
 export { memory, releaseMemory, resetPeakMemory } from "./tensor/memory.js";
-export { getRngState, manualSeed, type RngState, rand, randn, setRngState } from "./tensor/random.js";
+export { getRngState, manualSeed, type RngState, rand, randint, randn, setRngState } from "./tensor/random.js";
 export type { NestedArray } from "./tensor/read.js";
 export { keep, scope } from "./tensor/scope.js";
 export { Tensor } from "./tensor/tensor.js";

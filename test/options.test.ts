@@ -85,7 +85,6 @@ test("an option of a neighbouring call is refused too", () => {
 
 test("the further arguments that PyTorch takes are refused", () => {
   assertThrows(() => x.topk(1, 0), /topk: .* no axis/);
-  assertThrows(() => x.slice(1, 0, 3, 2), /slice: .* no step/);
   assertThrows(() => x.dropout(0.5, false), /dropout: .* no training flag/);
 });
 

@@ -123,7 +123,10 @@ auto cross_entropy(Reader& r) {
 
 auto dropout(Reader& r) { return Dropout{r.view("rN"), r.view("rN"), r.optional("rN"), dropout_mask(r)}; }
 
-auto random(Reader& r) { return Random{r.view("N"), stream(r), r.flag()}; }
+auto random(Reader& r) {
+  const auto bound = [&] { return whole_number(r.number(), INT32_MIN, Index(INT32_MAX) + 1); };
+  return Random{r.view("N", Types::Number), stream(r), r.flag(), bound(), bound()};
+}
 
 auto gather(Reader& r) {
   const Gather k{r.view("oji", Types::Any), r.view("oni", Types::Any), r.view("oji", Types::Int32)};
@@ -131,7 +134,11 @@ auto gather(Reader& r) {
   return k;
 }
 
-auto scatter_add(Reader& r) { return ScatterAdd{r.view("oni"), r.view("oji"), r.view("oji", Types::Int32)}; }
+auto scatter_add(Reader& r) {
+  const ScatterAdd k{r.view("oni", Types::Number), r.view("oji", Types::Number), r.view("oji", Types::Int32)};
+  require((k.y.dtype == DType::Int32) == (k.x.dtype == DType::Int32), "types differ");
+  return k;
+}
 
 auto top_k(Reader& r) {
   const TopK k{r.view("rK", Types::Int32), r.optional("rK"), r.view("rN", Types::Number)};

@@ -20,6 +20,12 @@
   void widened(const F& then) { \
     then(__VA_ARGS__);          \
   }
+// Further views, which it reads and writes as they are if they have one type, and which are widened only if they mix.
+#define HEED_ALIKE(...)       \
+  template <class F>          \
+  void alike(const F& then) { \
+    then(__VA_ARGS__);        \
+  }
 
 namespace heed {
 
@@ -42,7 +48,7 @@ Map copy_of(View to, View from);
 struct Reduce {
   enum class Kind { Sum, Max, Min, Count } kind;
   View y, x;
-  HEED_WIDENED(1, y, x)
+  HEED_WIDENED(0)
 };
 
 // y[o, j, I] = the sum of x[o, r, I] over r ≤ j, or over r ≥ j if `reverse`. Floating or int32.
@@ -104,13 +110,15 @@ struct PackedProduct {
 struct Softmax {
   View y, x;
   bool log;
-  HEED_WIDENED(1, y, x)
+  HEED_WIDENED(0)
+  HEED_ALIKE(1, y, x)
 };
 
 struct SoftmaxBackward {
   View dx, dy, y;
   bool log;
-  HEED_WIDENED(1, dx, dy, y)
+  HEED_WIDENED(0)
+  HEED_ALIKE(1, dx, dy, y)
 };
 
 // y[r, N] = (x − mean) / deviation · weight[N] + bias[N]. `statistics`[r, 2] is the device's note to its backward.
@@ -122,7 +130,8 @@ struct LayerNorm {
   View sum, residual;
   DropoutMask mask;
   bool centred;
-  HEED_WIDENED(3, y, statistics, sum, x, weight, bias, residual)
+  HEED_WIDENED(1, statistics, weight, bias)
+  HEED_ALIKE(2, y, sum, x, residual)
 };
 
 // x is what was normalised. Either dx is added to, if `accumulate`, or `dropped` may receive dropout(dx); not both.
@@ -132,7 +141,8 @@ struct LayerNormBackward {
   View dropped;
   DropoutMask mask;
   bool centred;
-  HEED_WIDENED(4, dx, dweight, dbias, dropped, dy, x, statistics, weight)
+  HEED_WIDENED(2, dweight, dbias, statistics, weight)
+  HEED_ALIKE(2, dx, dropped, dy, x)
 };
 
 // y[…, h, D] is x with its p-th pair of elements turned by the angle positions[…] · frequencies[p], or by its negative
@@ -153,22 +163,25 @@ struct CrossEntropy {
   View losses, dlogits, logits, targets, dlosses;
   double smoothing;
   Index ignored;
-  HEED_WIDENED(2, losses, dlogits, logits, dlosses)
+  HEED_WIDENED(1, losses, dlosses)
+  HEED_ALIKE(1, dlogits, logits)
 };
 
 // y[r, N] = dropout(x) + residual. It is its own backward.
 struct Dropout {
   View y, x, residual;
   DropoutMask mask;
-  HEED_WIDENED(1, y, x, residual)
+  HEED_WIDENED(0)
+  HEED_ALIKE(1, y, x, residual)
 };
 
-// y[N] is uniform in [0, 1), or standard normal.
+// y[N] is uniform in [0, 1), or standard normal; or, if it is int32, uniform on the whole numbers in [low, high).
 struct Random {
   View y;
   Stream stream;
   bool normal;
-  HEED_WIDENED(1, y)
+  Index low, high;
+  HEED_WIDENED(0)
 };
 
 // y[o, j, i] = x[o, index[o, j, i], i], for any type.
@@ -187,7 +200,7 @@ struct ScatterAdd {
 // `log_probabilities`[r, K], if present, receives the log-softmax of x at those indices.
 struct TopK {
   View indices, log_probabilities, x;
-  HEED_WIDENED(1, log_probabilities, x)
+  HEED_WIDENED(1, log_probabilities)
 };
 
 // y[b, h, i, E] = dropout(softmax(cap(scale · q[b, h, i, d] · k[b, g, j, d]ᵀ) + mask[b, h, i, j])) · v[b, g, j, e].

@@ -57,6 +57,13 @@ HEED_INLINE void random_pair(uint32_t first, uint32_t second, bool normal, T* pa
   pair[1] = T(normal ? radius * ::sin(2 * M_PI * v) : v);
 }
 
+// Elements 2i and 2i + 1 of `randint` take two words of draw i each, as a fraction of the range. That is so fine that
+// no number is likelier than another by more than one part in 2³².
+HEED_INLINE int32_t random_whole(uint32_t first, uint32_t second, Index low, Index high) {
+  const uint64_t range = high - low;
+  return int32_t(low + Index((first * range + (second * range >> 32)) >> 32));
+}
+
 // Dropout sees a tensor as rows of its last axis and spends 16 bits on an element. A row is cut into groups of 32
 // columns, and a group takes four draws, at (4 · group + t, low half of row, high half of row) for t = 0 to 3. Word w
 // of draw t serves columns 8w + 2t and 8w + 2t + 1, low half first: the columns that one thread holds of four

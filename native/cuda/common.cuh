@@ -47,9 +47,11 @@ HEED_DEVICE T get_any(const View& view, Index at) {
   if (view.dtype == DType::Int32) return convert<T>(view.at<int32_t>()[at]);
   return view.dtype == DType::Bool ? convert<T>(view.at<Bool>()[at]) : convert<T>(get(view, at));
 }
+// A value that int32 cannot hold is a fault.
 template <class T>
-HEED_DEVICE void put_any(const View& view, Index at, T x) {
+HEED_DEVICE void put_any(const View& view, Index at, T x, FaultRecord* faults) {
   if (view.dtype == DType::Int32) {
+    if (!(x >= T(INT32_MIN) && x < -T(INT32_MIN))) faults->raise(Fault::Kind::Overflow, 0, 0);
     view.at<int32_t>()[at] = convert<int32_t>(x);
   } else if (view.dtype == DType::Bool) {
     view.at<Bool>()[at] = convert<Bool>(x);

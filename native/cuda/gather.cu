@@ -45,7 +45,14 @@ __global__ void gather_rows_kernel(HEED_PARAMETER Gather k, Index count, FaultRe
 __global__ void scatter_add_kernel(HEED_PARAMETER ScatterAdd k, Index count, FaultRecord* faults) {
   for (const Index at : each_thread(count)) {
     const auto [to, from] = look_up(k.y, k.x, k.index, at, faults);
-    if (to >= 0) atomicAdd(k.y.at<float>() + to, get(k.x, from));
+    if (to < 0) continue;
+    if (k.x.dtype == DType::Int32) {
+      const int32_t term = k.x.at<int32_t>()[from];
+      const Index sum = Index(atomicAdd(k.y.at<int32_t>() + to, term)) + term;
+      if (sum != int32_t(sum)) faults->raise(Fault::Kind::Overflow, 0, 0);
+    } else {
+      atomicAdd(k.y.at<float>() + to, get(k.x, from));
+    }
   }
 }
 
@@ -63,7 +70,7 @@ void run(const Gpu& gpu, const Gather& k) {
 }
 
 void run(const Gpu& gpu, const ScatterAdd& k) {
-  const Converted y(gpu, k.y, DType::Float32);
+  const Converted y(gpu, k.y, k.y.dtype == DType::Int32 ? DType::Int32 : DType::Float32);
   gpu.launch_each(scatter_add_kernel, k.x.count(), ScatterAdd{y, k.x, k.index}, k.x.count(), gpu.faults);
   y.write_back();
 }

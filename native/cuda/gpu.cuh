@@ -34,11 +34,6 @@ struct FaultRecord {
   HEED_DEVICE void raise(Fault::Kind kind, Index value, Index limit) {
     if (atomicCAS(&raised, 0, 1) == 0) fault = {kind, value, limit};
   }
-  // A whole number as an int32, if it is one.
-  HEED_DEVICE int32_t checked_int32(Index whole) {
-    if (whole != int32_t(whole)) raise(Fault::Kind::Overflow, 0, 0);
-    return int32_t(whole);
-  }
 };
 
 // Counters with which the blocks of one launch share out pieces of work. Every launch leaves them at zero.

@@ -27,7 +27,7 @@ HEED_DEVICE void locate(Index (&offsets)[4], const View (&views)[4], Index i) {
 }
 
 template <class T>
-__global__ void map_kernel(HEED_PARAMETER Operands<T> k, Index count) {
+__global__ void map_kernel(HEED_PARAMETER Operands<T> k, Index count, FaultRecord* faults) {
   for (const Index i : each_thread(count)) {
     Index offsets[4] = {};
     locate(offsets, k.views, i);
@@ -35,7 +35,7 @@ __global__ void map_kernel(HEED_PARAMETER Operands<T> k, Index count) {
 #pragma unroll
     for (int v = 0; v < 3; ++v) x[v] = k.views[v + 1] ? get_any<T>(k.views[v + 1], offsets[v + 1]) : k.constants[v];
     with_function(k.function, [&](auto f) { y = apply<decltype(f)::kFunction>(x[0], x[1], x[2]); });
-    put_any(k.views[0], offsets[0], y);
+    put_any(k.views[0], offsets[0], y, faults);
   }
 }
 
@@ -74,7 +74,8 @@ __global__ void __launch_bounds__(256, Inputs == 1 ? 6 : 4)
 template <class T>
 void map(const Gpu& gpu, const Map& k) {
   Operands<T> operands{k.function, {k.y, k.inputs[0], k.inputs[1], k.inputs[2]}, {}};
-  for (int v = 0; v < 3; ++v) operands.constants[v] = convert<T>(k.constants[v]);
+  for (int v = 0; v < 3; ++v)
+    operands.constants[v] = convert<std::conditional_t<std::is_integral_v<T>, int32_t, T>>(k.constants[v]);
   coalesce(operands.views, 4);
   const Index count = k.y.count();
   if constexpr (std::is_same_v<T, float>) {
@@ -87,11 +88,12 @@ void map(const Gpu& gpu, const Map& k) {
       return gpu.launch_each(kernel, count / kPack, operands, count / kPack);
     }
   }
-  gpu.launch_each(map_kernel<T>, count, operands, count);
+  gpu.launch_each(map_kernel<T>, count, operands, count, gpu.faults);
 }
 
 }  // namespace
 
-void run(const Gpu& gpu, const Map& k) { working_type(k) == DType::Int32 ? map<int32_t>(gpu, k) : map<float>(gpu, k); }
+// int32 is computed in 64 bits, so that a result that does not fit can be seen.
+void run(const Gpu& gpu, const Map& k) { working_type(k) == DType::Int32 ? map<Index>(gpu, k) : map<float>(gpu, k); }
 
 }  // namespace heed::cuda

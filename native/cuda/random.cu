@@ -41,8 +41,14 @@ __global__ void random_kernel(HEED_PARAMETER Random k) {
     philox<uint32_t>(k.stream, uint32_t(draw), uint32_t(draw >> 32), 0, words);
     float pair[2];
     random_pair(words[0], words[1], k.normal, pair);
-    put(k.y, 2 * draw, pair[0]);
-    if (2 * draw + 1 < k.y.shape[0]) put(k.y, 2 * draw + 1, pair[1]);
+#pragma unroll
+    for (int e = 0; e < 2; ++e) {
+      if (2 * draw + e >= k.y.shape[0]) continue;
+      if (k.y.dtype != DType::Int32)
+        put(k.y, 2 * draw + e, pair[e]);
+      else
+        k.y.at<int32_t>()[2 * draw + e] = random_whole(words[2 * e], words[2 * e + 1], k.low, k.high);
+    }
   }
 }
 

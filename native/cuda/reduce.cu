@@ -19,7 +19,8 @@ HEED_DEVICE T combine(Reduce::Kind kind, T a, T b) {
 
 // y[o, part, i] from one part of x[o, ·, i], by `sharers` threads: neighbours if the terms are, so that reads coalesce.
 template <class T>
-__global__ void reduce_kernel(Reduce::Kind kind, HEED_PARAMETER View y, HEED_PARAMETER View x, int sharers, T neutral) {
+__global__ void reduce_kernel(Reduce::Kind kind, HEED_PARAMETER View y, HEED_PARAMETER View x, int sharers, T neutral,
+                              FaultRecord* faults) {
   T* const totals = reinterpret_cast<T*>(shared_memory());
   const Index n = x.shape[1], parts = y.shape[1], inner = x.shape[2], outputs = y.count(), span = ceil_div(n, parts);
   const int at_once = kThreads / sharers, gap = inner == 1 ? 1 : at_once;
@@ -37,7 +38,7 @@ __global__ void reduce_kernel(Reduce::Kind kind, HEED_PARAMETER View y, HEED_PAR
       __syncthreads();
       if (share < half) total = combine(kind, total, totals[threadIdx.x + half * gap]);
     }
-    if (share == 0 && output < outputs) put_any(y, y.offset_of(output, 3), total);
+    if (share == 0 && output < outputs) put_any(y, y.offset_of(output, 3), total, faults);
     __syncthreads();
   }
 }
@@ -99,9 +100,10 @@ void reduce_parts(const Gpu& gpu, Reduce::Kind kind, const View& y, const View& 
   const Index blocks = ceil_div(y.count(), kThreads / sharers);
   const double neutral = kind == Reduce::Kind::Sum ? 0 : kind == Reduce::Kind::Max ? -INFINITY : INFINITY;
   if (x.dtype == DType::Int32) {
-    gpu.launch(reduce_kernel<int32_t>, blocks, kThreads, 4 * kThreads, kind, y, x, sharers, convert<int32_t>(neutral));
+    gpu.launch(reduce_kernel<Index>, blocks, kThreads, 8 * kThreads, kind, y, x, sharers,
+               Index(convert<int32_t>(neutral)), gpu.faults);
   } else {
-    gpu.launch(reduce_kernel<float>, blocks, kThreads, 4 * kThreads, kind, y, x, sharers, float(neutral));
+    gpu.launch(reduce_kernel<float>, blocks, kThreads, 4 * kThreads, kind, y, x, sharers, float(neutral), gpu.faults);
   }
 }
 

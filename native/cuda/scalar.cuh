@@ -1,4 +1,4 @@
-// A float or an int32 dressed as the arithmetic type that core/functions.h is written over.
+// A float or an integer dressed as the arithmetic type that core/functions.h is written over.
 #pragma once
 
 #include "cuda/common.cuh"
@@ -12,11 +12,9 @@ struct Scalar {
   template <class U>
   HEED_INLINE explicit Scalar(U x) : value(T(x)) {}
 
-  // Integers wrap round, as on the CPU.
-  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint32_t, T>;
-  HEED_INLINE Scalar operator-() const { return Scalar(-Wrapping(value)); }
+  HEED_INLINE Scalar operator-() const { return Scalar(-value); }
 #define HEED_ARITHMETIC(op) \
-  friend HEED_INLINE Scalar operator op(Scalar a, Scalar b) { return Scalar(Wrapping(a.value) op Wrapping(b.value)); }
+  friend HEED_INLINE Scalar operator op(Scalar a, Scalar b) { return Scalar(a.value op b.value); }
 #define HEED_COMPARISON(op) \
   friend HEED_INLINE bool operator op(Scalar a, Scalar b) { return a.value op b.value; }
 #define HEED_MATH(name) \

@@ -7,36 +7,34 @@ namespace {
 
 constexpr Index kStretch = 32;
 
-// `totals`[outer, stretches, inner] receives each stretch's sum if `totalling`, and otherwise holds their running sums.
+// totals[outer, stretches, inner] receives each stretch's sum if `totalling`, and otherwise holds their running sums.
 template <class T>
-__global__ void scan_kernel(HEED_PARAMETER Scan k, T* totals, bool totalling, Index count, FaultRecord* faults) {
-  constexpr bool kWhole = std::is_integral_v<T>;
-  const Index n = k.x.shape[1], inner = k.x.shape[2], stretches = ceil_div(n, kStretch);
-  const auto checked = [&](auto sum) { return kWhole ? T(faults->checked_int32(Index(sum))) : T(sum); };
-  for (const Index at : each_thread(count)) {
+__global__ void scan_kernel(HEED_PARAMETER Scan k, HEED_PARAMETER View totals, bool totalling, FaultRecord* faults) {
+  const Index n = k.x.shape[1], inner = k.x.shape[2], stretches = totals.shape[1];
+  for (const Index at : each_thread(totals.shape[0] * stretches * inner)) {
     const Index i = at % inner, stretch = at / inner % stretches, o = at / inner / stretches;
-    std::conditional_t<kWhole, Index, float> sum = totalling || stretch == 0 ? 0 : totals[at - inner];
+    T sum = totalling || stretch == 0 ? 0 : get_any<T>(totals, at - inner);
     for (Index step = stretch * kStretch; step < least(n, (stretch + 1) * kStretch); ++step) {
       const Index r = k.reverse ? n - 1 - step : step;
       sum += get_any<T>(k.x, o * k.x.strides[0] + r * k.x.strides[1] + i);
-      if (!totalling) put_any(k.y, o * k.y.strides[0] + r * k.y.strides[1] + i, checked(sum));
+      if (!totalling) put_any(k.y, o * k.y.strides[0] + r * k.y.strides[1] + i, sum, faults);
     }
-    if (totalling) totals[at] = checked(sum);
+    if (totalling) put_any(totals, at, sum, faults);
   }
-}
-
-template <class T>
-void scan(const Gpu& gpu, const Scan& k) {
-  const Temporary totals(gpu, dtype_of<T>(), {k.x.shape[0], ceil_div(k.x.shape[1], kStretch), k.x.shape[2]});
-  if (totals.shape[1] > 1) {
-    gpu.launch_each(scan_kernel<T>, totals.count(), k, totals.at<T>(), true, totals.count(), gpu.faults);
-    scan<T>(gpu, Scan{totals, totals, false});
-  }
-  gpu.launch_each(scan_kernel<T>, totals.count(), k, totals.at<T>(), false, totals.count(), gpu.faults);
 }
 
 }  // namespace
 
-void run(const Gpu& gpu, const Scan& k) { k.x.dtype == DType::Int32 ? scan<int32_t>(gpu, k) : scan<float>(gpu, k); }
+void run(const Gpu& gpu, const Scan& k) {
+  const bool whole = k.x.dtype == DType::Int32;
+  const auto kernel = whole ? scan_kernel<Index> : scan_kernel<float>;
+  const Index stretches = ceil_div(k.x.shape[1], kStretch);
+  const Temporary totals(gpu, whole ? DType::Int32 : DType::Float32, {k.x.shape[0], stretches, k.x.shape[2]});
+  if (stretches > 1) {
+    gpu.launch_each(kernel, totals.count(), k, View(totals), true, gpu.faults);
+    run(gpu, Scan{totals, totals, false});
+  }
+  gpu.launch_each(kernel, totals.count(), k, View(totals), false, gpu.faults);
+}
 
 }  // namespace heed::cuda

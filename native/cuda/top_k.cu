@@ -1,8 +1,8 @@
 // The indices of the k largest elements of each row, and their log-softmax.
 //
 // For a beam's few, a team reads its row once, and each member finds its own largest. The team takes the best of those
-// k times over, and only the winner's elements are searched again. Bound by memory. For many, each element counts those
-// that beat it, which takes n² comparisons but spreads over the whole GPU.
+// k times over, and only the winner's elements are searched again. Bound by memory. For many, the row is sorted by
+// merging, in log n passes that spread over the whole GPU.
 #include "cuda/sweep.cuh"
 
 namespace heed::cuda {
@@ -65,15 +65,34 @@ __global__ void __launch_bounds__(Team::kMostThreads, kSweepingBlocks<T>) top_k_
   }
 }
 
-__global__ void rank_kernel(HEED_PARAMETER TopK k) {
-  const Index n = k.x.shape[1], wanted = k.indices.shape[1];
-  const bool whole = k.x.dtype == DType::Int32;
-  for (const Index at : each_thread(k.x.count())) {
-    const Row x(k.x, at / n);
-    const Key own = key_of(x[at % n], int(at % n), whole);
-    Index rank = 0;
-    for (int i = 0; i < n && rank < wanted; ++i) rank += key_of(x[i], i, whole) > own;
-    if (rank < wanted) *k.indices.at<int32_t>(at / n, rank) = int32_t(at % n);
+// Merges sorted runs of `width` keys in pairs: each key counts those of the other run that beat it. The first pass has
+// no `from`, and reads x. The last has no `to`, and writes the indices.
+__global__ void merge_kernel(HEED_PARAMETER TopK k, const Key* from, Key* to, Index width) {
+  const Index n = k.x.shape[1];
+  for (const Index at : each_thread(k.x.shape[0] * n)) {
+    const Index r = at / n, i = at - r * n, other = (i ^ width) & -width;
+    const auto key = [&](Index j) {
+      return from ? from[r * n + j] : key_of(Row(k.x, r)[j], int(j), k.x.dtype == DType::Int32);
+    };
+    const Key own = key(i);
+    Index low = other;
+    for (Index high = least(other + width, n); low < high;) {
+      const Index middle = (low + high) / 2;
+      key(middle) > own ? low = middle + 1 : high = middle;
+    }
+    const Index rank = (i & ~width) + low - other;
+    if (to) to[r * n + rank] = own;
+    if (!to && rank < k.indices.shape[1]) *k.indices.at<int32_t>(r, rank) = INT32_MAX - int32_t(own);
+  }
+}
+
+void sort(const Gpu& gpu, const TopK& k) {
+  const Temporary keys(gpu, DType::Float64, {2, k.x.count()});
+  const Key* from = nullptr;
+  for (Index width = 1, pass = 0; width < k.x.shape[1]; width *= 2, ++pass) {
+    Key* const to = 2 * width < k.x.shape[1] ? keys.at<Key>(pass % 2) : nullptr;
+    gpu.launch_each(merge_kernel, k.x.count(), k, from, to, width);
+    from = to;
   }
 }
 
@@ -81,7 +100,7 @@ __global__ void rank_kernel(HEED_PARAMETER TopK k) {
 
 void run(const Gpu& gpu, const TopK& k) {
   const Index count = k.indices.shape[1];
-  if (count > kFew) gpu.launch_each(rank_kernel, k.x.count(), k);
+  if (count > kFew) sort(gpu, k);
   if (count == 0 || (count > kFew && !k.log_probabilities)) return;
   launch_sweep(
       gpu, {k.x}, 1, [](auto type) { return top_k_kernel<decltype(type)>; }, k);

@@ -3,7 +3,7 @@
 import { activity } from "../native/launch.js";
 import { describe, isFloating } from "../tensor/dtype.js";
 import { isContiguous, sameShape } from "../tensor/layout.js";
-import { checkFunction, checkOptions } from "../tensor/options.js";
+import { checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { closeScope, openScope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 import { mode } from "./mode.js";
@@ -22,6 +22,8 @@ export interface OpOptions {
   /** Its backward is made of ops, and reads only saved arguments and its saved value, so it can be differentiated. */
   higherOrder?: boolean;
 }
+
+type Define<Args extends unknown[]> = (context: Context, ...args: Args) => OpResult;
 
 const NOT_RECORDING: Context = { needsGrad: [], save: (x) => x, lastUse: false };
 
@@ -68,9 +70,26 @@ export function defineOp<Args extends unknown[]>(
 ): (...args: Args) => Tensor {
   if (typeof name !== "string") throw new TypeError(`defineOp: expected a name, got ${describe(name)}`);
   checkFunction("defineOp", define);
-  const higherOrder = Boolean(checkOptions("defineOp", options, ["higherOrder"]).higherOrder);
+  return recorded(name, define, Boolean(checkOptions("defineOp", options, ["higherOrder"]).higherOrder), Infinity);
+}
+
+/** One of heed's own ops whose backward is made of ops. It refuses more arguments than `define` names. */
+export function primitive<Args extends unknown[]>(name: string, define: Define<Args>): (...args: Args) => Tensor {
+  return recorded(name, define, true, define.length - 1);
+}
+
+function recorded<Args extends unknown[]>(
+  name: string,
+  define: Define<Args>,
+  higherOrder: boolean,
+  most: number,
+): (...args: Args) => Tensor {
   const backwardName = `${name} backward`;
   return (...args) => {
+    if (args.length > most) {
+      refuseExtra(name, args, most);
+      args.length = most;
+    }
     const { recording } = mode;
     const outer = activity.op;
     const tensors = recording ? tensorsAmong(args) : null;

@@ -1,8 +1,10 @@
 // The functions that can follow a product, by name, and the gate that is made from one.
+
 import { defineOp } from "../autograd/graph.js";
 import { describe } from "../tensor/dtype.js";
 import { empty, map, mapInto, narrow } from "../tensor/kernels.js";
 import { show } from "../tensor/layout.js";
+import { refuseExtra } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { fused } from "./fused.js";
 import { gelu, relu, silu } from "./unary.js";
@@ -49,6 +51,7 @@ const gateOp = fused<Parameters<typeof gateTwin>>(
 
 /** activation(a) · b, where a and b are the halves of the last axis: the middle of SwiGLU and its kin (Shazeer, 2020). */
 export function gate(x: Tensor, activation: Activation = "silu"): Tensor {
+  refuseExtra("gate", arguments, 2);
   checkFloating("gate", x);
   if ((x.dims.at(-1) ?? 1) % 2 !== 0) throw new RangeError(`gate: the last axis of ${show(x.dims)} has no two halves`);
   return gateOp(x, checkActivation("gate", activation));

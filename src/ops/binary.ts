@@ -1,9 +1,9 @@
 // Elementwise arithmetic. The engine sums each gradient over the axes along which its operand was broadcast.
-import { type Context, defineOp, type Gradient } from "../autograd/graph.js";
+import { type Context, type Gradient, primitive } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
 import { empty, map, mapInto, type Operand } from "../tensor/kernels.js";
 import { broadcastShapes, type Shape, sameShape } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { ofTensors, wanted } from "./fused.js";
 import { eq, ge, gt, le, lt } from "./logic.js";
@@ -14,28 +14,35 @@ type Binary = (a: Tensor | number, b: Tensor | number) => Tensor;
 /** The gradient of one operand. `uses` names the operands that it reads, which are saved only if it is wanted. */
 type Slope = [uses: "" | "a" | "b" | "ab", gradient: (dy: Tensor, a: Operand, b: Operand) => Gradient];
 
+/** Powers that have a scalar function of their own, which is many times as fast. */
+const POWERS = new Map<Operand, string>([
+  [1, "copy"],
+  [2, "square"],
+  [3, "cube"],
+  [-1, "reciprocal"],
+  [-2, "inverseSquare"],
+  [0.5, "sqrt"],
+  [-0.5, "rsqrt"],
+]);
+
 function binary(name: string, domain: Domain, [usesA, slopeA]: Slope, [usesB, slopeB]: Slope): Binary {
   const reads = (uses: string): number => (uses.includes("a") ? 1 : 0) | (uses.includes("b") ? 2 : 0);
   const [readsA, readsB] = [reads(usesA), reads(usesB)];
-  return defineOp(
-    name,
-    (context: Context, a: Operand, b: Operand) => {
-      const value = combine(name, name, a, b, domain);
-      const { needsGrad } = context;
-      const wantsA = typeof a === "object" && needsGrad[0];
-      const wantsB = typeof b === "object" && needsGrad[needsGrad.length - 1];
-      const read = (wantsA ? readsA : 0) | (wantsB ? readsB : 0);
-      const left = typeof a === "object" && read & 1 ? context.save(a) : a;
-      const right = typeof b === "object" && read & 2 ? context.save(b) : b;
-      const backward = (dy: Tensor): Gradient[] => {
-        const da = wantsA && slopeA(dy, left, right);
-        const db = wantsB && slopeB(dy, left, right);
-        return typeof left === "object" ? [da, db] : [db];
-      };
-      return { value, backward };
-    },
-    { higherOrder: true },
-  );
+  return primitive(name, (context: Context, a: Operand, b: Operand) => {
+    const value = combine(name, (name === "pow" && POWERS.get(b)) || name, a, b, domain);
+    const { needsGrad } = context;
+    const wantsA = typeof a === "object" && needsGrad[0];
+    const wantsB = typeof b === "object" && needsGrad[needsGrad.length - 1];
+    const read = (wantsA ? readsA : 0) | (wantsB ? readsB : 0);
+    const left = typeof a === "object" && read & 1 ? context.save(a) : a;
+    const right = typeof b === "object" && read & 2 ? context.save(b) : b;
+    const backward = (dy: Tensor): Gradient[] => {
+      const da = wantsA && slopeA(dy, left, right);
+      const db = wantsB && slopeB(dy, left, right);
+      return typeof left === "object" ? [da, db] : [db];
+    };
+    return { value, backward };
+  });
 }
 
 /** a + b. */
@@ -108,30 +115,27 @@ export const minimum: Binary = binary(
   ["ab", (dy, a, b) => share(dy, lt(a, b), eq(a, b))],
 );
 
-const clampOp = defineOp(
-  "clamp",
-  (context, input: Tensor, low: Operand, high: Operand) => {
-    const operands = [input, low, high];
-    const shape = operands.reduce(
-      (all: Shape, x) => (typeof x === "number" ? all : broadcastShapes("clamp", all, x.dims)),
-      [],
-    );
-    const [wantsX, wantsMin, wantsMax] = wanted(context.needsGrad, operands);
-    const [x, min, max] = operands.map((each) => (typeof each === "number" ? each : context.save(each)));
-    // Where the bounds cross, the upper one wins.
-    const backward = (dy: Tensor): Gradient[] =>
-      ofTensors(operands, [
-        wantsX && where(ge(x, min).logicalAnd(le(x, max)), dy, 0),
-        wantsMin && where(lt(x, min).logicalAnd(lt(min, max)), dy, 0),
-        wantsMax && where(gt(x, max).logicalOr(gt(min, max)), dy, 0),
-      ]);
-    return { value: mapInto(empty(shape, input), "clamp", x, min, max), backward };
-  },
-  { higherOrder: true },
-);
+const clampOp = primitive("clamp", (context, input: Tensor, low: Operand, high: Operand) => {
+  const operands = [input, low, high];
+  const shape = operands.reduce(
+    (all: Shape, x) => (typeof x === "number" ? all : broadcastShapes("clamp", all, x.dims)),
+    [],
+  );
+  const [wantsX, wantsMin, wantsMax] = wanted(context.needsGrad, operands);
+  const [x, min, max] = operands.map((each) => (typeof each === "number" ? each : context.save(each)));
+  // Where the bounds cross, the upper one wins.
+  const backward = (dy: Tensor): Gradient[] =>
+    ofTensors(operands, [
+      wantsX && where(ge(x, min).logicalAnd(le(x, max)), dy, 0),
+      wantsMin && where(lt(x, min).logicalAnd(lt(min, max)), dy, 0),
+      wantsMax && where(gt(x, max).logicalOr(gt(min, max)), dy, 0),
+    ]);
+  return { value: mapInto(empty(shape, input), "clamp", x, min, max), backward };
+});
 
 /** x, raised to `min` and then lowered to `max`. Each is a number or a tensor, and one may be left out. */
 export function clamp(x: Tensor, bounds: { min?: Tensor | number; max?: Tensor | number }): Tensor {
+  refuseExtra("clamp", arguments, 2);
   const { min, max } = checkOptions("clamp", bounds, ["min", "max"]);
   checkTensor("clamp", x);
   if (min === undefined && max === undefined) throw new TypeError("clamp: give min, max or both");
@@ -140,7 +144,7 @@ export function clamp(x: Tensor, bounds: { min?: Tensor | number; max?: Tensor |
 }
 
 /** a where the bool `condition` is true, and b elsewhere. Two plain numbers give float32. */
-export const where: (condition: Tensor, a: Tensor | number, b: Tensor | number) => Tensor = defineOp(
+export const where: (condition: Tensor, a: Tensor | number, b: Tensor | number) => Tensor = primitive(
   "where",
   (context, condition: Tensor, a: Operand, b: Operand) => {
     checkTensor("where", condition);
@@ -156,5 +160,4 @@ export const where: (condition: Tensor, a: Tensor | number, b: Tensor | number) 
       backward: (dy) => [null, ...ofTensors([a, b], [wantsA && where(chosen, dy, 0), wantsB && where(chosen, 0, dy)])],
     };
   },
-  { higherOrder: true },
 );

@@ -1,6 +1,6 @@
 // Dropout stores no mask. The kernel draws it from the seed and the call number, and draws it again for backward.
 
-import { defineOp } from "../autograd/graph.js";
+import { primitive } from "../autograd/graph.js";
 import { launch } from "../native/launch.js";
 import { describe } from "../tensor/dtype.js";
 import { empty, rows } from "../tensor/kernels.js";
@@ -23,14 +23,13 @@ export interface DropoutMask {
 }
 
 /** x under a mask, plus a residual. Its gradient is dy under the same mask. */
-export const masked: (x: Tensor, mask: DropoutMask, residual?: Tensor) => Tensor = defineOp(
+export const masked: (x: Tensor, mask: DropoutMask, residual?: Tensor) => Tensor = primitive(
   "dropout",
   (_, x: Tensor, mask: DropoutMask, residual?: Tensor) => {
     const value = empty(x.dims, x, commonType(x.dtype, (residual ?? x).dtype));
     launch("dropout", rows(value), rows(x), residual && rows(residual), mask.p, ...mask.stream);
     return { value, backward: (dy) => [masked(dy, mask), dy] };
   },
-  { higherOrder: true },
 );
 
 function dropoutOp(x: Tensor, p: number, residual?: Tensor): Tensor {
@@ -38,8 +37,8 @@ function dropoutOp(x: Tensor, p: number, residual?: Tensor): Tensor {
 }
 
 /** Zeroes each element with probability p, and divides the rest by 1 − p. It always acts: `Dropout` knows about eval. */
-export function dropout(x: Tensor, p = 0.5, ...extra: never[]): Tensor {
-  refuseExtra("dropout", extra, "training flag: use the Dropout module");
+export function dropout(x: Tensor, p = 0.5): Tensor {
+  refuseExtra("dropout", arguments, 2, "training flag: use the Dropout module");
   checkFloating("dropout", x);
   return checkProbability("dropout", p) === 0 ? x.reshape(x.shape) : dropoutOp(x, p);
 }
@@ -60,6 +59,7 @@ export function checkResidual(x: Tensor, residual: Tensor, p: number): void {
 
 /** dropout(x, p) + residual in one pass, for two tensors of one shape. */
 export function dropoutAdd(x: Tensor, residual: Tensor, p: number): Tensor {
+  refuseExtra("dropoutAdd", arguments, 3);
   checkResidual(x, residual, p);
   return p === 0 ? x.add(residual) : dropoutAddOp(x, residual, p);
 }

@@ -3,17 +3,17 @@
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { launch } from "../native/launch.js";
 import { tensor } from "../tensor/create.js";
-import { accumulatorOf, BYTES, checkValue, type DType, describe } from "../tensor/dtype.js";
+import { accumulatorOf, BYTES, checkValue, type DType, describe, isFloating } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { type Shape, sameShape, show } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { rounded } from "../tensor/rounded.js";
 import { scope } from "../tensor/scope.js";
 import { checkFloating, checkIndices, checkTensor, checkTogether, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
-import { fused } from "./fused.js";
+import { composite, fused } from "./fused.js";
 
-/** The options of both losses. */
+/** The options of both cross-entropies. */
 export interface CrossEntropyOptions {
   /** The share of each target's probability that is spread evenly over all classes. Default 0. */
   labelSmoothing?: number;
@@ -27,8 +27,7 @@ const KEYS = ["labelSmoothing", "ignoreIndex", "reduction"];
 
 type Settings = Required<CrossEntropyOptions>;
 
-function check(op: string, x: Tensor, logits: Shape, targets: Tensor, options: CrossEntropyOptions): Settings {
-  const { labelSmoothing = 0, ignoreIndex = -100, reduction = "mean" } = checkOptions(op, options, KEYS);
+function checkTargets(op: string, x: Tensor, logits: Shape, targets: Tensor): void {
   checkIndices(op, "the targets", targets);
   checkTogether(op, x, targets);
   if (logits.length === 0 || !sameShape(logits.slice(0, -1), targets.shape)) {
@@ -36,6 +35,10 @@ function check(op: string, x: Tensor, logits: Shape, targets: Tensor, options: C
       `${op}: logits ${show(logits)} and targets ${show(targets.shape)} must be [..., classes] and [...]`,
     );
   }
+}
+
+function checkSettings(op: string, options: CrossEntropyOptions): Settings {
+  const { labelSmoothing = 0, ignoreIndex = -100, reduction = "mean" } = checkOptions(op, options, KEYS);
   if (typeof labelSmoothing !== "number" || !(labelSmoothing >= 0 && labelSmoothing <= 1)) {
     throw new RangeError(`${op}: labelSmoothing must be from 0 to 1, got ${describe(labelSmoothing)}`);
   }
@@ -102,10 +105,79 @@ const crossEntropyOp = fused(
   },
 );
 
-/** The cross-entropy of softmax(logits) [..., classes] against the class numbers in `targets` [...]. */
-export function crossEntropy(logits: Tensor, targets: Tensor, options: CrossEntropyOptions = {}): Tensor {
-  checkFloating("crossEntropy", logits);
-  return crossEntropyOp(logits, targets, check("crossEntropy", logits, logits.shape, targets, options));
+/** The cross-entropy against a distribution for each row, or with a weight for each class: rare enough to be made of ops. */
+function generalCrossEntropy(logits: Tensor, targets: Tensor, weight: Tensor | undefined, settings: Settings): Tensor {
+  const { labelSmoothing, ignoreIndex, reduction } = settings;
+  const [dtype, classes] = [accumulatorOf(logits.dtype), logits.dims[logits.dims.length - 1]];
+  const weighted = (x: Tensor): Tensor => (weight ? x.mul(weight.to(dtype)) : x);
+  const reduced = (losses: Tensor, count: Tensor | number): Tensor =>
+    reduction === "none" ? losses : losses.sum().div(reduction === "sum" ? 1 : count);
+  // A class with no share counts for nothing, even if its logit is −∞.
+  const against = (shares: Tensor, from: Tensor): Tensor => {
+    const logp = from.to(dtype).logSoftmax();
+    return where(logp.eq(-Infinity).logicalAnd(shares.eq(0)), 0, logp)
+      .mul(shares)
+      .sum(-1)
+      .neg();
+  };
+  if (targets.dtype !== "int32") {
+    const shares = weighted(
+      targets
+        .to(dtype)
+        .mul(1 - labelSmoothing)
+        .add(labelSmoothing / classes),
+    );
+    return reduced(against(shares, logits), Math.max(1, logits.size / classes || 0));
+  }
+  const counted = targets.ne(ignoreIndex);
+  let losses = crossEntropyOp(logits, targets, { ignoreIndex, labelSmoothing: 0, reduction: "none" });
+  const own = where(
+    counted,
+    (weight as Tensor)
+      .to(dtype)
+      .indexSelect(0, where(counted, targets, 0).flatten())
+      .reshape(targets.dims),
+    0,
+  );
+  losses = losses.mul(own.mul(1 - labelSmoothing));
+  if (labelSmoothing > 0) {
+    const even = against(
+      weighted(kernels.filled([], losses, labelSmoothing / classes)),
+      where(counted.unsqueeze(-1), logits, 0),
+    );
+    losses = losses.add(where(counted, even, 0));
+  }
+  const total = own.sum();
+  return reduced(losses, where(total.eq(0), 1, total));
+}
+
+/**
+ * The cross-entropy of softmax(logits) [..., classes] against int32 class numbers [...], or against probabilities
+ * [..., classes]. `weight` [classes] scales each class's part.
+ */
+export function crossEntropy(
+  logits: Tensor,
+  targets: Tensor,
+  options: CrossEntropyOptions & { weight?: Tensor } = {},
+): Tensor {
+  refuseExtra("crossEntropy", arguments, 3);
+  const op = "crossEntropy";
+  const { weight, ...rest } = checkOptions(op, options, [...KEYS, "weight"]);
+  checkFloating(op, logits);
+  checkTensor(op, targets);
+  const soft = isFloating(targets.dtype) && logits.dims.length > 0 && sameShape(targets.dims, logits.dims);
+  if (!soft) checkTargets(op, logits, logits.dims, targets);
+  const settings = checkSettings(op, rest);
+  if (!soft && weight === undefined) return crossEntropyOp(logits, targets, settings);
+  checkFloating(op, logits, weight, soft ? targets : undefined);
+  if (soft && rest.ignoreIndex !== undefined)
+    throw new TypeError(`${op}: ignoreIndex is for class numbers, not probabilities`);
+  if (weight && !sameShape(weight.dims, logits.dims.slice(-1))) {
+    throw new RangeError(
+      `${op}: weight ${show(weight.dims)} must have one number for each class of ${show(logits.dims)}`,
+    );
+  }
+  return composite(() => generalCrossEntropy(logits, targets, weight, settings));
 }
 
 /** A GPU's cache line. Each row of logits starts at one, so that no tile of a product straddles two. */
@@ -188,6 +260,7 @@ export function linearCrossEntropy(
   targets: Tensor,
   options: CrossEntropyOptions = {},
 ): Tensor {
+  refuseExtra("linearCrossEntropy", arguments, 4);
   const op = "linearCrossEntropy";
   checkTensor(op, weight);
   checkFloating(op, x, weight);
@@ -196,5 +269,6 @@ export function linearCrossEntropy(
       `${op}: x ${show(x.shape)} and weight ${show(weight.shape)} must be [..., in] and [classes, in]`,
     );
   }
-  return linearCrossEntropyOp(x, weight, targets, check(op, x, x.shape.with(-1, weight.shape[0]), targets, options));
+  checkTargets(op, x, x.shape.with(-1, weight.shape[0]), targets);
+  return linearCrossEntropyOp(x, weight, targets, checkSettings(op, options));
 }

@@ -17,7 +17,7 @@ import {
   transposed,
 } from "../tensor/kernels.js";
 import { broadcastShapes, type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { rounded } from "../tensor/rounded.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { type Activation, activate, checkActivation } from "./activation.js";
@@ -71,6 +71,7 @@ const matmulOp = defineOp(
 
 /** The matrix product over the last two axes; the others broadcast. A vector is a row on the left, a column on the right. */
 export function matmul(a: Tensor, b: Tensor): Tensor {
+  refuseExtra("matmul", arguments, 2);
   checkTensor("matmul", b);
   checkFloating("matmul", a, b);
   const [inner, other] = [a.shape.at(-1), b.shape.at(-2) ?? b.shape[0]];
@@ -146,7 +147,7 @@ const linearOp = fused(
       const backwardInOps = (gradient: Tensor): Gradient[] => {
         const flat = gradient.reshape(y.dims);
         const dy = rectified ? rectified.le(0).where(0, flat) : flat;
-        const whole = (part: Tensor): Tensor => unslice(part, 0, from, weight.dims[0]);
+        const whole = (part: Tensor): Tensor => unslice(part, 0, from, weight.dims[0], 1);
         return [
           w && (() => dy.matmul(w.slice(0, from, to)).reshape(input.dims)),
           x && (() => whole(dy.transpose().matmul(x))),
@@ -207,6 +208,7 @@ export function checkLinearOptions(options: LinearOptions, weight: Pick<Tensor, 
 
 /** x · weightᵀ + bias, for x [..., in], weight [out, in] and bias [out], and then an activation if one is named. */
 export function linear(x: Tensor, weight: Tensor, bias?: Tensor | null, options: LinearOptions = {}): Tensor {
+  refuseExtra("linear", arguments, 4);
   checkLinear(x, weight, bias ?? undefined);
   const { activation, outputs } = checkLinearOptions(options, weight);
   // Only ReLU's slope can be read from its output. The others need their input, so they stay apart while recording.

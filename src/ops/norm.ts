@@ -4,7 +4,7 @@ import { launch } from "../native/launch.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import { contiguous, empty, mapInto, rows } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { commonType } from "../tensor/precision.js";
 import { NO_STREAM, nextStream } from "../tensor/random.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
@@ -151,6 +151,7 @@ export function layerNorm(
   bias?: Tensor | null,
   options: { eps?: number } = {},
 ): Tensor {
+  refuseExtra("layerNorm", arguments, 4);
   const { eps = 1e-5 } = checkOptions("layerNorm", options, ["eps"]);
   check("layerNorm", x, weight ?? undefined, bias ?? undefined, eps);
   return layerNormOp(x, weight ?? undefined, bias ?? undefined, eps);
@@ -158,6 +159,7 @@ export function layerNorm(
 
 /** x / √(mean(x²) + eps) · weight, over the last axis (Zhang and Sennrich, 2019). By default eps is the type's epsilon. */
 export function rmsNorm(x: Tensor, weight?: Tensor | null, options: { eps?: number } = {}): Tensor {
+  refuseExtra("rmsNorm", arguments, 3);
   const { eps = x?.dtype === "float64" ? 2 ** -52 : 2 ** -23 } = checkOptions("rmsNorm", options, ["eps"]);
   check("rmsNorm", x, weight ?? undefined, undefined, eps);
   return rmsNormOp(x, weight ?? undefined, undefined, eps);

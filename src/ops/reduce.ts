@@ -1,14 +1,16 @@
-// Reductions over one axis, several, or all of them.
+// Reductions over one axis, several, or all of them; and running sums.
 
-import { defineOp } from "../autograd/graph.js";
-import { accumulatorOf } from "../tensor/dtype.js";
+import { primitive } from "../autograd/graph.js";
+import { launch } from "../native/launch.js";
+import { describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
-import { checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { around, checkAxes, checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { sumType } from "../tensor/precision.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
 import { composite } from "./fused.js";
+import { reshape } from "./shape.js";
 
 /** The options of `sum`, `mean` and the other reductions. */
 export interface ReduceOptions {
@@ -16,67 +18,84 @@ export interface ReduceOptions {
   keepDims?: boolean;
 }
 
-/** With no axes given, every axis is reduced. */
-type Reducer = (x: Tensor, axes?: number | readonly number[], options?: ReduceOptions) => Tensor;
+/** The options of `variance` and `std`. */
+export interface VarianceOptions extends ReduceOptions {
+  /** What is taken from the count before dividing by it. Default 1, which is Bessel's correction. */
+  correction?: number;
+}
 
-function checkAxes(op: string, x: Tensor, axes: number | Shape | undefined): number[] {
+/** With no axes given, every axis is reduced. */
+type Reducer<Options = ReduceOptions> = (x: Tensor, axes?: number | readonly number[], options?: Options) => Tensor;
+
+const KEEP = { keepDims: true };
+
+/** The ascending axes of a call whose arguments are all in order. */
+function check(op: string, x: Tensor, given?: number | Shape, options: object = KEEP, keys = ["keepDims"]): Shape {
   checkTensor(op, x);
-  const given = [axes ?? [...x.shape.keys()]].flat();
-  const list = given.map((axis) => checkAxis(op, x.shape, axis)).sort((a, b) => a - b);
-  if (new Set(list).size < list.length) throw new RangeError(`${op}: the axes ${show(given)} name one twice`);
-  return list;
+  checkOptions(op, options, keys);
+  return checkAxes(op, x.dims, given);
 }
 
 /** y, which has size 1 along `axes`, without those axes unless they are to be kept. */
-function finish(op: string, y: Tensor, axes: Shape, options: ReduceOptions = {}): Tensor {
-  checkOptions(op, options, ["keepDims"]);
-  return options.keepDims ? y : y.reshape(y.shape.filter((_, axis) => !axes.includes(axis)));
+function finish(y: Tensor, axes: Shape, options?: ReduceOptions, to = kernels.reshape): Tensor {
+  return options?.keepDims
+    ? y
+    : to(
+        y,
+        y.dims.filter((_, axis) => !axes.includes(axis)),
+      );
+}
+
+/** A reduction of floating values that is made of other ops. It computes in float32 or more, and keeps its axes. */
+function derived<Options extends ReduceOptions>(
+  op: string,
+  compute: (x: Tensor, axes: Shape, options?: Options) => Tensor,
+  keys?: string[],
+): Reducer<Options> {
+  return (...args) => {
+    refuseExtra(op, args, 3);
+    const [x, given, options] = args;
+    checkFloating(op, x);
+    const axes = check(op, x, given, options, keys);
+    return composite(() => {
+      const narrow = x.dtype === "bfloat16";
+      const y = finish(compute(narrow ? x.to("float32") : x, axes, options), axes, options, reshape);
+      return narrow ? y.to(sumType(x.dtype)) : y;
+    });
+  };
+}
+
+function countOf(x: Tensor, axes: Shape): number {
+  return sizeOf(axes.map((axis) => x.dims[axis]));
 }
 
 /** The sum. Summing a bool tensor counts its true elements, as int32. */
-export const sum: Reducer = defineOp(
-  "sum",
-  (_, x: Tensor, given?: number | Shape, options?: ReduceOptions) => {
-    const axes = checkAxes("sum", x, given);
-    const dtype = x.dtype === "bool" ? "int32" : sumType(x.dtype);
-    const y = kernels.reduce("sum", axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, dtype) : x, axes, dtype);
-    const backward = (dy: Tensor): Tensor[] => [dy.to(x.dtype).reshape(y.shape).expand(x.shape)];
-    return { value: finish("sum", y, axes, options), backward };
-  },
-  { higherOrder: true },
-);
+export const sum: Reducer = primitive("sum", (_, x: Tensor, given?: number | Shape, options?: ReduceOptions) => {
+  const axes = check("sum", x, given, options);
+  const dtype = x.dtype === "bool" ? "int32" : sumType(x.dtype);
+  const y = kernels.reduce("sum", axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, dtype) : x, axes, dtype);
+  const backward = (dy: Tensor): Tensor[] => [dy.to(x.dtype).reshape(y.dims).expand(x.dims)];
+  return { value: finish(y, axes, options), backward };
+});
 
 /** The arithmetic mean. */
-export const mean: Reducer = (x, given, options = {}) => {
-  checkFloating("mean", x);
-  checkOptions("mean", options, ["keepDims"]);
-  const axes = checkAxes("mean", x, given);
-  const count = sizeOf(axes.map((axis) => x.shape[axis]));
-  return composite(() => x.to(accumulatorOf(x.dtype)).sum(axes, options).div(count).to(sumType(x.dtype)));
-};
+export const mean: Reducer = derived("mean", (x, axes) => sum(x, axes, KEEP).div(countOf(x, axes)));
 
 function extreme(op: "max" | "min"): Reducer {
-  return defineOp(
-    op,
-    (context, input: Tensor, given?: number | Shape, options?: ReduceOptions) => {
-      const axes = checkAxes(op, input, given);
-      if (axes.some((axis) => input.shape[axis] === 0)) {
-        throw new RangeError(`${op}: ${show(input.shape)} has no elements to choose from`);
-      }
-      const x = context.save(input);
-      const numbers =
-        axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, x.dtype === "bool" ? "int32" : x.dtype) : x;
-      const y = context.save(kernels.reduce(op, numbers, axes).to(x.dtype));
-      return {
-        value: finish(op, y, axes, options),
-        backward: (dy) => {
-          const winners = x.eq(y).logicalOr(x.ne(x)).to(x.dtype);
-          return [winners.mul(dy.reshape(y.shape).div(winners.sum(axes, { keepDims: true })))];
-        },
-      };
-    },
-    { higherOrder: true },
-  );
+  return primitive(op, (context, input: Tensor, given?: number | Shape, options?: ReduceOptions) => {
+    const axes = check(op, input, given, options);
+    if (countOf(input, axes) === 0) throw new RangeError(`${op}: ${show(input.dims)} has no elements to choose from`);
+    const x = context.save(input);
+    const numbers =
+      axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, x.dtype === "bool" ? "int32" : x.dtype) : x;
+    const y = context.save(kernels.converted(kernels.reduce(op, numbers, axes), x.dtype));
+    const backward = (dy: Tensor): Tensor[] => {
+      const winners = kernels.map("eq", x, y);
+      kernels.mapInto(winners, "where", kernels.map("eq", x, x), winners, 1); // a NaN always wins
+      return [winners.mul(dy.reshape(y.dims).div(kernels.reduce("sum", winners, axes)))];
+    };
+    return { value: finish(y, axes, options), backward };
+  });
 }
 
 /** The largest value, or NaN if there is one. Equals share the gradient. */
@@ -85,18 +104,71 @@ export const max: Reducer = extreme("max");
 /** The smallest value, or NaN if there is one. Equals share the gradient. */
 export const min: Reducer = extreme("min");
 
-/** log Σ exp(x), without overflow. Values that are all −∞ give −∞, and no gradient. */
-export const logSumExp: Reducer = (x, given, options) => {
-  checkFloating("logSumExp", x);
-  const axes = checkAxes("logSumExp", x, given);
-  return composite(() => {
-    const wide = x.to(accumulatorOf(x.dtype));
-    const top =
-      x.size === 0 ? wide.detach().sum(axes, { keepDims: true }) : max(wide.detach(), axes, { keepDims: true });
-    const shift = where(top.abs().eq(Infinity), 0, top);
-    const total = wide.sub(shift).exp().sum(axes, { keepDims: true });
-    const none = total.eq(0);
-    const y = where(none, -Infinity, where(none, 1, total).log().add(shift));
-    return finish("logSumExp", y, axes, options).to(sumType(x.dtype));
+function truth(op: string, kind: "max" | "min"): Reducer {
+  return primitive(op, (_, x: Tensor, given?: number | Shape, options?: ReduceOptions) => {
+    const axes = check(op, x, given, options);
+    // Of no elements, the maximum is the lowest int32 and the minimum the highest.
+    const found = kernels.reduce(kind, kernels.mapInto(kernels.empty(x.dims, x, "int32"), "ne", x, 0), axes);
+    return { value: finish(found.gt(0), axes, options), backward: () => [null] };
   });
-};
+}
+
+/** Whether any element is true, or not 0. */
+export const any: Reducer = truth("any", "max");
+
+/** Whether every element is true, or not 0. */
+export const all: Reducer = truth("all", "min");
+
+/** log Σ exp(x), without overflow. Values that are all −∞ give −∞, and no gradient. */
+export const logSumExp: Reducer = derived("logSumExp", (x, axes) => {
+  const top = (x.size === 0 ? sum : max)(x.detach(), axes, KEEP);
+  const shift = where(top.abs().eq(Infinity), 0, top);
+  const total = sum(x.sub(shift).exp(), axes, KEEP);
+  const none = total.eq(0);
+  return where(none, -Infinity, where(none, 1, total).log().add(shift));
+});
+
+/** √x, with no gradient where x is 0. */
+function root(x: Tensor): Tensor {
+  if (!x.requiresGrad) return x.sqrt();
+  const none = x.eq(0);
+  return where(none, 0, where(none, 1, x).sqrt());
+}
+
+/** The Euclidean norm, √Σ x². Its gradient at 0 is 0. */
+export const norm: Reducer = derived("norm", (x, axes) => root(sum(x.pow(2), axes, KEEP)));
+
+function spread(op: string, then: (variance: Tensor) => Tensor): Reducer<VarianceOptions> {
+  const compute = (x: Tensor, axes: Shape, { correction = 1 }: VarianceOptions = {}): Tensor => {
+    if (!Number.isFinite(correction))
+      throw new TypeError(`${op}: correction must be a number, got ${describe(correction)}`);
+    return then(sum(x.sub(mean(x, axes, KEEP)).pow(2), axes, KEEP).div(Math.max(0, countOf(x, axes) - correction)));
+  };
+  return derived(op, compute, ["correction", "keepDims"]);
+}
+
+/** Σ (x − mean)² / (count − correction). */
+export const variance: Reducer<VarianceOptions> = spread("variance", (x) => x);
+
+/** The standard deviation: the square root of `variance`. */
+export const std: Reducer<VarianceOptions> = spread("std", root);
+
+/** The gradient of a running sum is the running sum from the other end. */
+const scan: (x: Tensor, axis: number, reverse: boolean) => Tensor = primitive(
+  "cumsum",
+  (_, x: Tensor, axis: number, reverse: boolean) => {
+    const terms = kernels.denseRows(kernels.reshape(x, around(x.dims, axis)));
+    const y = kernels.empty(terms.dims, x);
+    launch("scan", y, terms, reverse);
+    return { value: kernels.reshape(y, x.dims), backward: (dy) => [scan(dy, axis, !reverse)] };
+  },
+);
+
+/** The running sums along `axis`. A bool tensor gives counts, as int32. */
+export function cumsum(x: Tensor, axis: number): Tensor {
+  refuseExtra("cumsum", arguments, 2);
+  checkTensor("cumsum", x);
+  const along = checkAxis("cumsum", x.dims, axis);
+  const dtype = x.dtype === "bool" ? "int32" : sumType(x.dtype);
+  return composite(() => scan(dtype === x.dtype ? x : x.to(dtype), along, false));
+}

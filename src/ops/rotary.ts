@@ -6,7 +6,7 @@ import { asIndices, tensor } from "../tensor/create.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import { contiguous, converted, denseRows, empty, expand } from "../tensor/kernels.js";
 import { broadcastsTo, show } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkFloating, checkIndices, checkTogether, Tensor } from "../tensor/tensor.js";
 import { composite, fused } from "./fused.js";
 import { concat, stack } from "./shape.js";
@@ -79,6 +79,7 @@ function checkFrequencies(x: Tensor, frequencies: Tensor | undefined): void {
 
 /** Turns each pair of elements of x [...tokens, heads, width] by an angle that grows with its token's position. */
 export function rotary(x: Tensor, positions: Tensor | ArrayLike<number>, options: RotaryOptions = {}): Tensor {
+  refuseExtra("rotary", arguments, 3);
   const { base = 1e4, interleaved = false, frequencies } = checkOptions("rotary", options, KEYS);
   checkFloating("rotary", x);
   if (x.dims.length < 2) throw new RangeError(`rotary: ${show(x.dims)} must be [...tokens, heads, width]`);

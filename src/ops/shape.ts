@@ -1,6 +1,6 @@
 // Ops that rearrange elements. All but `concat`, `stack`, `clone` and `to` give views wherever the strides allow.
 
-import { defineOp, recordOutputs } from "../autograd/graph.js";
+import { type Gradient, primitive, recordOutputs } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { type DType, describe, isDType } from "../tensor/dtype.js";
@@ -16,71 +16,60 @@ import {
   show,
   sizeOf,
 } from "../tensor/layout.js";
-import { refuseExtra } from "../tensor/options.js";
+import { checkCount, refuseExtra } from "../tensor/options.js";
 import { commonType } from "../tensor/precision.js";
 import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { transfer } from "../tensor/transfer.js";
 import { composite } from "./fused.js";
 
 /** The same elements in the same order, under a new shape. One size may be −1, and is then worked out. */
-export const reshape: (x: Tensor, shape: Shape) => Tensor = defineOp(
-  "reshape",
-  (_, x: Tensor, given: Shape) => {
-    checkTensor("reshape", x);
-    const open = Array.isArray(given) ? given.indexOf(-1) : -1;
-    const known = checkShape("reshape", open < 0 ? given : given.with(open, 1));
-    const shape = open < 0 ? known : known.with(open, Math.floor(x.size / sizeOf(known)));
-    if (sizeOf(shape) !== x.size) throw new RangeError(`reshape: ${show(x.shape)} cannot become ${show(given)}`);
-    return {
-      value: kernels.reshape(x, shape),
-      backward: (dy) => [(mode.recording ? reshape : kernels.reshape)(dy, x.dims)],
-    };
-  },
-  { higherOrder: true },
-);
+export const reshape: (x: Tensor, shape: Shape) => Tensor = primitive("reshape", (_, x: Tensor, given: Shape) => {
+  checkTensor("reshape", x);
+  const open = Array.isArray(given) ? given.indexOf(-1) : -1;
+  const known = checkShape("reshape", open < 0 ? given : given.with(open, 1));
+  const shape = open < 0 ? known : known.with(open, Math.floor(x.size / sizeOf(known)));
+  if (sizeOf(shape) !== x.size) throw new RangeError(`reshape: ${show(x.shape)} cannot become ${show(given)}`);
+  return {
+    value: kernels.reshape(x, shape),
+    backward: (dy) => [(mode.recording ? reshape : kernels.reshape)(dy, x.dims)],
+  };
+});
 
 /** Reorders the axes: axis i of the result is axis `axes[i]` of x. */
-export const permute: (x: Tensor, axes: Shape) => Tensor = defineOp(
-  "permute",
-  (_, x: Tensor, given: Shape) => {
-    checkTensor("permute", x);
-    if (!Array.isArray(given)) throw new TypeError(`permute: expected an array of axes, got ${describe(given)}`);
-    const axes = given.map((axis) => checkAxis("permute", x.shape, axis));
-    const inverse = x.shape.map((_size, axis) => axes.indexOf(axis));
-    if (axes.length !== inverse.length || inverse.includes(-1)) {
-      throw new RangeError(`permute: ${show(given)} must name each axis of ${show(x.shape)} once`);
-    }
-    return {
-      value: kernels.permute(x, axes),
-      backward: (dy) => [(mode.recording ? permute : kernels.permute)(dy, inverse)],
-    };
-  },
-  { higherOrder: true },
-);
+export const permute: (x: Tensor, axes: Shape) => Tensor = primitive("permute", (_, x: Tensor, given: Shape) => {
+  checkTensor("permute", x);
+  if (!Array.isArray(given)) throw new TypeError(`permute: expected an array of axes, got ${describe(given)}`);
+  const axes = given.map((axis) => checkAxis("permute", x.shape, axis));
+  const inverse = x.shape.map((_size, axis) => axes.indexOf(axis));
+  if (axes.length !== inverse.length || inverse.includes(-1)) {
+    throw new RangeError(`permute: ${show(given)} must name each axis of ${show(x.shape)} once`);
+  }
+  return {
+    value: kernels.permute(x, axes),
+    backward: (dy) => [(mode.recording ? permute : kernels.permute)(dy, inverse)],
+  };
+});
 
 /** Swaps two axes, by default the last two. */
 export function transpose(x: Tensor, a = -2, b = -1): Tensor {
+  refuseExtra("transpose", arguments, 3);
   checkTensor("transpose", x);
   const [i, j] = [checkAxis("transpose", x.shape, a), checkAxis("transpose", x.shape, b)];
   return permute(x, [...x.shape.keys()].with(i, j).with(j, i));
 }
 
 /** Repeats axes of size 1, and adds axes in front, to fill `shape`. A size of −1 stays as it is. */
-export const expand: (x: Tensor, shape: Shape) => Tensor = defineOp(
-  "expand",
-  (_, x: Tensor, given: Shape) => {
-    checkTensor("expand", x);
-    const sized = (size: number, axis: number): number =>
-      size === -1 ? (x.shape.at(axis - given.length) ?? -1) : size;
-    const shape = checkShape("expand", Array.isArray(given) ? given.map(sized) : given);
-    if (!broadcastsTo(x.shape, shape)) throw new RangeError(`expand: ${show(x.shape)} cannot become ${show(given)}`);
-    return { value: kernels.expand(x, shape), backward: (dy) => [dy] };
-  },
-  { higherOrder: true },
-);
+export const expand: (x: Tensor, shape: Shape) => Tensor = primitive("expand", (_, x: Tensor, given: Shape) => {
+  checkTensor("expand", x);
+  const sized = (size: number, axis: number): number => (size === -1 ? (x.shape.at(axis - given.length) ?? -1) : size);
+  const shape = checkShape("expand", Array.isArray(given) ? given.map(sized) : given);
+  if (!broadcastsTo(x.shape, shape)) throw new RangeError(`expand: ${show(x.shape)} cannot become ${show(given)}`);
+  return { value: kernels.expand(x, shape), backward: (dy) => [dy] };
+});
 
 /** Removes `axis` if its size is 1, or, with no axis given, every axis of size 1. */
 export function squeeze(x: Tensor, axis?: number): Tensor {
+  refuseExtra("squeeze", arguments, 2);
   checkTensor("squeeze", x);
   const only = axis === undefined ? undefined : checkAxis("squeeze", x.shape, axis);
   return reshape(
@@ -91,6 +80,7 @@ export function squeeze(x: Tensor, axis?: number): Tensor {
 
 /** Inserts an axis of size 1, which becomes axis `axis` of the result. */
 export function unsqueeze(x: Tensor, axis: number): Tensor {
+  refuseExtra("unsqueeze", arguments, 2);
   checkTensor("unsqueeze", x);
   const { shape } = x;
   const longer = shape.toSpliced(checkAxis("unsqueeze", shape, axis, shape.length + 1), 0, 1);
@@ -98,39 +88,28 @@ export function unsqueeze(x: Tensor, axis: number): Tensor {
 }
 
 /** x laid out in row-major order: a view if it already is, and otherwise a copy. */
-export const contiguous: (x: Tensor) => Tensor = defineOp(
-  "contiguous",
-  (_, x: Tensor) => {
-    checkTensor("contiguous", x);
-    return { value: kernels.contiguous(x), backward: (dy) => [dy] };
-  },
-  { higherOrder: true },
-);
+export const contiguous: (x: Tensor) => Tensor = primitive("contiguous", (_, x: Tensor) => {
+  checkTensor("contiguous", x);
+  return { value: kernels.contiguous(x), backward: (dy) => [dy] };
+});
 
 /** A contiguous copy, through which gradients flow. */
-export const clone: (x: Tensor) => Tensor = defineOp(
-  "clone",
-  (_, x: Tensor) => {
-    checkTensor("clone", x);
-    return { value: kernels.copy(x), backward: (dy) => [dy] };
-  },
-  { higherOrder: true },
-);
+export const clone: (x: Tensor) => Tensor = primitive("clone", (_, x: Tensor) => {
+  checkTensor("clone", x);
+  return { value: kernels.copy(x), backward: (dy) => [dy] };
+});
 
-const toOp = defineOp(
-  "to",
-  (_, x: Tensor, dtype: DType, device: Device) => ({
-    value: device === x.device ? kernels.converted(x, dtype) : transfer(x, device),
-    backward: (dy) => [dy.to(x.dtype).to(x.device)],
-  }),
-  { higherOrder: true },
-);
+const toOp = primitive("to", (_, x: Tensor, dtype: DType, device: Device) => ({
+  value: device === x.device ? kernels.converted(x, dtype) : transfer(x, device),
+  backward: (dy) => [dy.to(x.dtype).to(x.device)],
+}));
 
 /**
  * x as another type, or on another device. Conversion to int32 rounds towards zero.
  * If nothing changes, the result is a view; or x itself, if that is a leaf that wants a gradient.
  */
 export function to(x: Tensor, target: DType | Device): Tensor {
+  refuseExtra("to", arguments, 2);
   checkTensor("to", x);
   if (!isDType(target) && (typeof target !== "string" || !/^(cpu|cuda)/.test(target))) {
     throw new TypeError(`to: ${describe(target)} is neither a dtype nor a device`);
@@ -140,32 +119,45 @@ export function to(x: Tensor, target: DType | Device): Tensor {
   return same && mode.recording && x.requiresGrad && !x.node ? x : toOp(x, dtype, device);
 }
 
-/** The part of `axis` from `start` up to `end`. As with an array, negative ends count from the back and are clamped. */
-export const slice: (x: Tensor, axis: number, start: number, end?: number) => Tensor = defineOp(
+/** Adds dy to the part of `sum` that it is the gradient of. */
+function addToSlice(sum: Tensor, dy: Tensor, axis: number, start: number, step: number): Tensor {
+  const part = kernels.narrow(sum, axis, start, dy.dims[axis], step);
+  kernels.mapInto(part, "add", part, dy);
+  return sum;
+}
+
+/**
+ * Every `step`-th element of `axis` from `start` up to `end`. As with an array, negative ends count from the back and
+ * are clamped.
+ */
+export const slice: (x: Tensor, axis: number, start: number, end?: number, step?: number) => Tensor = primitive(
   "slice",
-  (_, x: Tensor, given: number, start: number, end?: number, ...extra: never[]) => {
-    refuseExtra("slice", extra, "step");
+  (_, x: Tensor, given: number, start: number, end?: number, every?: number) => {
     checkTensor("slice", x);
-    const axis = checkAxis("slice", x.shape, given);
-    const size = x.shape[axis];
+    const axis = checkAxis("slice", x.dims, given);
+    const size = x.dims[axis];
     const [first, stop] = [start, end ?? size].map((at) => {
       if (typeof at !== "number" || Math.trunc(at) !== at)
         throw new RangeError(`slice: expected a whole number, got ${describe(at)}`);
       return at < 0 ? Math.max(0, size + at) : Math.min(at, size);
     });
-    const length = Math.max(0, stop - first);
-    const addTo = (dy: Tensor, earlier: Tensor | null): Tensor => {
-      const sum = earlier ?? kernels.filled(x.shape, dy, 0);
-      const part = kernels.narrow(sum, axis, first, length);
-      kernels.mapInto(part, "add", part, dy);
-      return sum;
-    };
-    return {
-      value: kernels.narrow(x, axis, first, length),
-      backward: (dy) => [mode.recording ? unslice(dy, axis, first, size) : (sum) => addTo(dy, sum)],
-    };
+    const step = every === undefined ? 1 : Math.min(checkCount("slice", "the step", every, 1), size || 1);
+    const backward = (dy: Tensor): Gradient[] => [
+      mode.recording
+        ? unslice(dy, axis, first, size, step)
+        : (sum) => addToSlice(sum ?? kernels.filled(x.dims, dy, 0), dy, axis, first, step),
+    ];
+    return { value: kernels.narrow(x, axis, first, Math.ceil(Math.max(0, stop - first) / step), step), backward };
   },
-  { higherOrder: true },
+);
+
+/** The gradient of a slice, as an op: x from `start` on along an axis of `size`, and zeros elsewhere. */
+export const unslice: (x: Tensor, axis: number, start: number, size: number, step: number) => Tensor = primitive(
+  "slice gradient",
+  (_, x: Tensor, axis: number, start: number, size: number, step: number) => ({
+    value: addToSlice(kernels.filled(x.dims.with(axis, size), x, 0), x, axis, start, step),
+    backward: (dy) => [slice(dy, axis, start, start + x.dims[axis] * step, step)],
+  }),
 );
 
 /** Pieces laid end to end along `axis`, with zeros for those that are null. At least one is not. */
@@ -176,12 +168,6 @@ function joinWithZeros(pieces: readonly (Tensor | null)[], sizes: Shape, axis: n
     pieces.map((piece, i) => piece ?? zeros(sizes[i])),
     axis,
   );
-}
-
-/** The gradient of a slice, in ops: x at `start` along an axis of `size`, with zeros around it. */
-export function unslice(x: Tensor, axis: number, start: number, size: number): Tensor {
-  const length = x.dims[axis];
-  return length === size ? x : joinWithZeros([null, x, null], [start, length, size - start - length], axis);
 }
 
 /** The pieces joined along `axis` with no copy, if they already lie that way in one block of memory. */
@@ -206,6 +192,7 @@ const MOST_PIECES = 2 ** 22;
 
 /** Cuts `axis` into pieces of the given sizes. One number gives pieces of that size, and a last one of what is left. */
 export function split(x: Tensor, sizes: number | Shape, axis = 0): Tensor[] {
+  refuseExtra("split", arguments, 3);
   checkTensor("split", x);
   const along = checkAxis("split", x.dims, axis);
   const total = x.dims[along];
@@ -237,7 +224,7 @@ function checkList(op: string, xs: readonly Tensor[]): void {
 }
 
 /** Joins tensors along an axis that they have. */
-export const concat: (xs: readonly Tensor[], axis?: number) => Tensor = defineOp(
+export const concat: (xs: readonly Tensor[], axis?: number) => Tensor = primitive(
   "concat",
   (_, xs: readonly Tensor[], given?: number) => {
     checkList("concat", xs);
@@ -252,11 +239,11 @@ export const concat: (xs: readonly Tensor[], axis?: number) => Tensor = defineOp
     for (const [i, part] of split(value, sizes, axis).entries()) kernels.mapInto(part, "copy", xs[i]);
     return { value, backward: (dy) => split(dy, sizes, axis) };
   },
-  { higherOrder: true },
 );
 
 /** Joins tensors of one shape along a new axis. */
 export function stack(xs: readonly Tensor[], axis = 0): Tensor {
+  refuseExtra("stack", arguments, 2);
   checkList("stack", xs);
   const odd = xs.find((x) => !sameShape(x.shape, xs[0].shape));
   if (odd) throw new RangeError(`stack: the shapes ${show(xs[0].shape)} and ${show(odd.shape)} differ`);

@@ -1,8 +1,9 @@
-import { defineOp } from "../autograd/graph.js";
+import { primitive } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
 import { launch } from "../native/launch.js";
 import { empty, rows } from "../tensor/kernels.js";
 import { checkAxis } from "../tensor/layout.js";
+import { refuseExtra } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
 import { composite, fused } from "./fused.js";
@@ -17,21 +18,17 @@ function logSoftmaxGradient(dy: Tensor, y: Tensor): Tensor {
 }
 
 function kernel(name: string, log: boolean): (x: Tensor) => Tensor {
-  return defineOp(
-    name,
-    (context, x: Tensor) => {
-      const y = context.save(empty(x.shape, x));
-      launch("softmax", rows(y), rows(x), log);
-      const backward = (dy: Tensor): Tensor[] => {
-        if (mode.recording) return [log ? logSoftmaxGradient(dy, y) : y.mul(dy.sub(rowSums(dy.mul(y))))];
-        const dx = empty(dy.shape, dy);
-        launch("softmaxBackward", rows(dx), rows(dy), rows(y), log);
-        return [dx];
-      };
-      return { value: y, backward };
-    },
-    { higherOrder: true },
-  );
+  return primitive(name, (context, x: Tensor) => {
+    const y = context.save(empty(x.shape, x));
+    launch("softmax", rows(y), rows(x), log);
+    const backward = (dy: Tensor): Tensor[] => {
+      if (mode.recording) return [log ? logSoftmaxGradient(dy, y) : y.mul(dy.sub(rowSums(dy.mul(y))))];
+      const dx = empty(dy.shape, dy);
+      launch("softmaxBackward", rows(dx), rows(dy), rows(y), log);
+      return [dx];
+    };
+    return { value: y, backward };
+  });
 }
 
 /** x less the maximum of its row, the sum of the exponentials of that, and the rows that hold nothing but −∞. */
@@ -61,10 +58,12 @@ function along(name: keyof typeof OPS, x: Tensor, axis: number): Tensor {
 
 /** exp(x) / Σ exp(x) along `axis`. Values that are all −∞ give zeros. */
 export function softmax(x: Tensor, axis = -1): Tensor {
+  refuseExtra("softmax", arguments, 2);
   return along("softmax", x, axis);
 }
 
 /** The logarithm of `softmax`, computed without rounding small probabilities to zero. */
 export function logSoftmax(x: Tensor, axis = -1): Tensor {
+  refuseExtra("logSoftmax", arguments, 2);
   return along("logSoftmax", x, axis);
 }

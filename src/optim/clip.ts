@@ -2,6 +2,7 @@ import { stack } from "../ops/index.js";
 import { tensor } from "../tensor/create.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import { mapInto } from "../tensor/kernels.js";
+import { refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";
 import { checkList } from "./optimizer.js";
@@ -11,6 +12,7 @@ import { checkList } from "./optimizer.js";
  * Returns the norm that they had, as a tensor, so that nothing has to wait for it.
  */
 export function clipGradNorm(parameters: Iterable<Tensor> | Tensor, maxNorm: number): Tensor {
+  refuseExtra("clipGradNorm", arguments, 2);
   if (typeof maxNorm !== "number" || !(maxNorm >= 0)) {
     throw new RangeError(`clipGradNorm: maxNorm must be 0 or more, got ${describe(maxNorm)}`);
   }

@@ -1,5 +1,5 @@
 import { describe } from "../tensor/describe.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 
 /** A learning rate for each step, counted from 1. */
 export type Schedule = (step: number) => number;
@@ -13,6 +13,7 @@ function checkPositive(name: string, values: Record<string, number>): void {
 
 /** Rises in a straight line to `peak` at step `warmup`, and then falls as 1 / √step. */
 export function inverseSqrt(options: { peak: number; warmup: number }): Schedule {
+  refuseExtra("inverseSqrt", arguments, 1);
   const { peak, warmup } = checkOptions("inverseSqrt", options, ["peak", "warmup"]);
   checkPositive("inverseSqrt", { peak, warmup });
   return (step) => peak * Math.min(step / warmup, Math.sqrt(warmup / step));
@@ -20,6 +21,7 @@ export function inverseSqrt(options: { peak: number; warmup: number }): Schedule
 
 /** Equation 3 of the paper: dModel^−0.5 · min(step^−0.5, step · warmup^−1.5). */
 export function noam(options: { dModel: number; warmup?: number }): Schedule {
+  refuseExtra("noam", arguments, 1);
   const { dModel, warmup = 4000 } = checkOptions("noam", options, ["dModel", "warmup"]);
   checkPositive("noam", { dModel, warmup });
   return inverseSqrt({ peak: (dModel * warmup) ** -0.5, warmup });
@@ -54,10 +56,12 @@ function decay(name: string, options: DecayOptions, left: (progress: number) => 
 
 /** Warms up, and then falls along half a period of a cosine (Loshchilov and Hutter, 2017). */
 export function cosine(options: DecayOptions): Schedule {
+  refuseExtra("cosine", arguments, 1);
   return decay("cosine", options, (progress) => (1 + Math.cos(Math.PI * progress)) / 2);
 }
 
 /** Warms up, and then falls in a straight line. */
 export function linearDecay(options: DecayOptions): Schedule {
+  refuseExtra("linearDecay", arguments, 1);
   return decay("linearDecay", options, (progress) => 1 - progress);
 }

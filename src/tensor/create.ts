@@ -7,7 +7,7 @@ import { currentRecording, everyRun, ownedByRecording } from "../native/observer
 import { checkValue, type DType, describe, isDType } from "./dtype.js";
 import { empty, mapInto } from "./kernels.js";
 import { checkShape, MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
-import { checkOptions } from "./options.js";
+import { checkOptions, refuseExtra } from "./options.js";
 import { checkTensor, Tensor } from "./tensor.js";
 
 /** How to make a tensor. */
@@ -29,9 +29,11 @@ export const HOST_ARRAYS: Readonly<Record<DType, new (length: number) => HostArr
   bool: Uint8Array,
 };
 
+const KEYS = ["dtype", "device", "requiresGrad"];
+
 /** An uninitialised tensor, from arguments that a user gave to `op`. */
 export function allocate(op: string, shape: Shape, options: TensorOptions, fallback: DType = "float32"): Tensor {
-  checkOptions(op, options, ["dtype", "device", "requiresGrad"]);
+  checkOptions(op, options, KEYS);
   const { dtype = fallback, device = "cpu", requiresGrad = false } = options;
   if (!isDType(dtype)) throw new TypeError(`${op}: unknown dtype ${describe(dtype)}: expected ${DTYPES.join(", ")}`);
   const x = empty(checkShape(op, shape), { dtype, device: checkDevice(device) });
@@ -85,7 +87,8 @@ function flatten(data: TensorData, shape: Shape, dtype: DType, host: HostArray, 
  * The type is float32, unless the data is booleans, an Int32Array or a Float64Array, or `dtype` names another.
  */
 export function tensor(data: TensorData, given: TensorOptions & { shape?: Shape } = {}): Tensor {
-  const { shape: wanted, ...options } = checkOptions("tensor", given, ["dtype", "device", "requiresGrad", "shape"]);
+  refuseExtra("tensor", arguments, 2);
+  const { shape: wanted, ...options } = checkOptions("tensor", given, [...KEYS, "shape"]);
   const found: number[] = [];
   let implied: DType = "float32";
   let first = data;
@@ -108,32 +111,92 @@ export function tensor(data: TensorData, given: TensorOptions & { shape?: Shape 
 
 /** A tensor with `value` in every element. */
 export function full(shape: Shape, value: number | boolean, options: TensorOptions = {}): Tensor {
+  refuseExtra("full", arguments, 3);
   const x = allocate("full", shape, options, typeof value === "boolean" ? "bool" : "float32");
   return mapInto(x, "copy", checkValue("full", typeof value === "boolean" ? Number(value) : value, x.dtype));
 }
 
 /** A tensor of zeros. */
 export function zeros(shape: Shape, options: TensorOptions = {}): Tensor {
+  refuseExtra("zeros", arguments, 2);
   return mapInto(allocate("zeros", shape, options), "copy", 0);
 }
 
 /** A tensor of ones. */
 export function ones(shape: Shape, options: TensorOptions = {}): Tensor {
+  refuseExtra("ones", arguments, 2);
   return mapInto(allocate("ones", shape, options), "copy", 1);
 }
 
-/** 0, 1, …, n − 1, as int32 unless `options.dtype` says otherwise. */
-export function arange(n: number, options: TensorOptions = {}): Tensor {
-  const x = allocate("arange", [checkValue("arange", n, "int32")], options, "int32");
-  using counted = tensor(
-    new Int32Array(n).map((_, i) => i),
-    { device: x.device },
+/** A tensor like x, but for what `options` says, in which nothing has been written. */
+function allocateLike(op: string, x: Tensor, options: TensorOptions): Tensor {
+  checkTensor(op, x);
+  const { device = x.device } = checkOptions(op, options, KEYS);
+  return allocate(op, x.dims, { ...options, device }, x.dtype);
+}
+
+/** Zeros with the shape, type and device of x. */
+export function zerosLike(x: Tensor, options: TensorOptions = {}): Tensor {
+  refuseExtra("zerosLike", arguments, 2);
+  return mapInto(allocateLike("zerosLike", x, options), "copy", 0);
+}
+
+/** Ones with the shape, type and device of x. */
+export function onesLike(x: Tensor, options: TensorOptions = {}): Tensor {
+  refuseExtra("onesLike", arguments, 2);
+  return mapInto(allocateLike("onesLike", x, options), "copy", 1);
+}
+
+/** Fills the list x with `start + i · step`, except that the last is `last`. */
+function progression(op: string, x: Tensor, start: number, step: number, last: number): Tensor {
+  const dtype = x.dtype === "bfloat16" || x.dtype === "bool" ? "float32" : x.dtype;
+  const host = new HOST_ARRAYS[dtype](x.size);
+  if (dtype === "int32" && x.size > 0)
+    for (const value of [start, last, last - step * Math.sign(x.size - 1)]) checkValue(op, value, dtype);
+  for (let i = 0; i < host.length - 1; i++) host[i] = start + i * step;
+  host.fill(last, -1);
+  if (dtype === x.dtype) return upload(x, host);
+  using wide = upload(empty(x.dims, x, dtype), host);
+  return mapInto(x, "copy", wide);
+}
+
+function checkFinite(op: string, values: readonly unknown[]): asserts values is number[] {
+  const bad = values.findIndex((value) => !Number.isFinite(value));
+  if (bad >= 0) throw new TypeError(`${op}: expected a finite number, got ${describe(values[bad])}`);
+}
+
+/** From `start`, by default 0, up to but not including `end`. The type is int32 if the numbers are whole, or float32. */
+export function arange(end: number, options?: TensorOptions): Tensor;
+export function arange(start: number, end: number, options?: TensorOptions): Tensor;
+export function arange(start: number, end: number, step?: number, options?: TensorOptions): Tensor;
+export function arange(...args: unknown[]): Tensor {
+  const count = typeof args[1] !== "number" ? 1 : typeof args[2] === "object" ? 2 : 3;
+  refuseExtra("arange", args, count + 1);
+  const numbers = count === 1 ? [0, args[0], 1] : [args[0], args[1], (count === 3 ? args[2] : undefined) ?? 1];
+  checkFinite("arange", numbers);
+  const [[start, end, step], [options = {}]] = [numbers, args.slice(count) as TensorOptions[]];
+  const n = Math.ceil((end - start) / step) + 0;
+  if (step === 0 || n < 0) throw new RangeError(`arange: steps of ${step} do not lead from ${start} to ${end}`);
+  const x = allocate("arange", [n], options, numbers.every(Number.isInteger) ? "int32" : "float32");
+  return progression("arange", x, start, step, start + (n - 1) * step);
+}
+
+/** n evenly spaced numbers, of which the first is `from` and the last `to`. */
+export function linspace(from: number, to: number, n: number, options: TensorOptions = {}): Tensor {
+  refuseExtra("linspace", arguments, 4);
+  checkFinite("linspace", [from, to]);
+  return progression(
+    "linspace",
+    allocate("linspace", [n], options),
+    from,
+    (to - from) / Math.max(1, n - 1),
+    n > 1 ? to : from,
   );
-  return mapInto(x, "copy", counted);
 }
 
 /** The identity matrix of n rows. */
 export function eye(n: number, options: TensorOptions = {}): Tensor {
+  refuseExtra("eye", arguments, 2);
   const x = mapInto(allocate("eye", [n, n], options), "copy", 0);
   using diagonal = x.alias([n], [n + 1]);
   mapInto(diagonal, "copy", 1);
@@ -148,6 +211,7 @@ export function asIndices(op: string, name: string, values: Tensor | ArrayLike<n
     throw new TypeError(`${op}: ${name} must be an array of numbers or an int32 tensor with one axis`);
   }
   const host = new Int32Array(values.length);
-  for (let i = 0; i < host.length; i++) host[i] = checkValue(`${op}: ${name}`, values[i], "int32");
+  if (values instanceof Int32Array && values.length > 0) host.set(values);
+  else for (let i = 0; i < host.length; i++) host[i] = checkValue(`${op}: ${name}`, values[i], "int32");
   return upload(empty([host.length], { dtype: "int32", device }), host);
 }

@@ -111,8 +111,9 @@ export function expand(x: Tensor, shape: Shape): Tensor {
   return sameShape(x.dims, shape) ? x : x.alias(shape, broadcastStrides(x.dims, x.strides, shape));
 }
 
-export function narrow(x: Tensor, axis: number, start: number, length: number): Tensor {
-  return x.alias(x.dims.with(axis, length), x.strides, x.offset + start * x.strides[axis]);
+export function narrow(x: Tensor, axis: number, start: number, length: number, step = 1): Tensor {
+  const strides = step === 1 ? x.strides : x.strides.with(axis, step * x.strides[axis]);
+  return x.alias(x.dims.with(axis, length), strides, x.offset + start * x.strides[axis]);
 }
 
 /** x as a matrix of the rows along its last axis. */
@@ -133,6 +134,17 @@ export function rows(x: Tensor): Tensor {
 /** Reduces over `axes`, which must be ascending, and leaves them with size 1. Only the result is rounded to `dtype`. */
 export function reduce(kind: Reduction, x: Tensor, axes: Shape, dtype: DType = x.dtype): Tensor {
   if (axes.length === 0) return x;
+  // The axes are taken in the order in which they lie in memory, so that a transposed x is not copied first.
+  if (x.strides.some((stride, axis) => stride > 0 && stride < x.strides[axis + 1] && x.dims[axis] > 1)) {
+    const order = [...x.dims.keys()].sort((a, b) => (x.strides[b] || Infinity) - (x.strides[a] || Infinity) || 0);
+    const moved = order.flatMap((axis, to) => (axes.includes(axis) ? to : []));
+    return contiguous(
+      permute(
+        reduce(kind, permute(x, order), moved, dtype),
+        x.dims.map((_, axis) => order.indexOf(axis)),
+      ),
+    );
+  }
   // The kernel reduces one run of neighbouring axes, so take the last such run and then the rest.
   const runStart = axes.findLastIndex((axis, i) => axes[i - 1] !== axis - 1);
   const [first, end] = [axes[runStart], axes[axes.length - 1] + 1];

@@ -19,6 +19,11 @@ export function sizeOf(shape: Shape): number {
   return size;
 }
 
+/** A shape as [the axes before `axis`, that axis, those after]. */
+export function around(shape: Shape, axis: number): Shape {
+  return [sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))];
+}
+
 export function sameShape(a: Shape, b: Shape): boolean {
   if (a === b) return true;
   if (a.length !== b.length) return false;
@@ -47,6 +52,15 @@ export function checkAxis(op: string, shape: Shape, axis: number, rank = shape.l
     throw new RangeError(`${op}: axis ${describe(axis)} is out of range for ${show(shape)}`);
   }
   return axis < 0 ? axis + rank : axis;
+}
+
+/** One axis or several, or by default all of them, counted from the front and in order. */
+export function checkAxes(op: string, shape: Shape, axes: number | Shape | undefined): number[] {
+  if (axes === undefined || axes === null) return shape.map((_, axis) => axis);
+  if (!Array.isArray(axes)) return [checkAxis(op, shape, axes as number)];
+  const list = Array.from(axes, (axis) => checkAxis(op, shape, axis)).sort((a, b) => a - b);
+  if (new Set(list).size < list.length) throw new RangeError(`${op}: the axes ${show(axes)} name one twice`);
+  return list;
 }
 
 export function contiguousStrides(shape: Shape): number[] {

@@ -26,9 +26,18 @@ export function checkCount(op: string, name: string, value: number, least: numbe
   throw new RangeError(`${op}: ${name} must be a whole number${bounds}, got ${describe(value)}`);
 }
 
-/** For an op whose namesake in PyTorch takes one more argument, `what`. */
-export function refuseExtra(op: string, extra: readonly unknown[], what: string): void {
-  if (extra[0] !== undefined) throw new TypeError(`${op}: too many arguments: it takes no ${what}`);
+/**
+ * Throws if a call has more than `most` arguments. `what` names the next one, if PyTorch has it. The index and the array
+ * that `map` and `reduce` add are nobody's options, and may come.
+ */
+export function refuseExtra(op: string, args: ArrayLike<unknown>, most: number, what?: string): void {
+  if (args.length <= most) return;
+  const all = Array.from(args);
+  const extra = all.slice(most).find((arg) => arg !== undefined);
+  const [element, index, list] = all.slice(-3);
+  if (extra === undefined || (Array.isArray(list) && typeof index === "number" && list[index] === element)) return;
+  const takes = what ? `no ${what}` : `${most}, so not ${describe(extra)}`;
+  throw new TypeError(`${op}: too many arguments: it takes ${takes}`);
 }
 
 /** Throws unless `value` can be called. */

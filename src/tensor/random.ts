@@ -4,9 +4,9 @@ import type { Device } from "../native/devices.js";
 import { launch } from "../native/launch.js";
 import { cannotRepeat, currentRecording, everyRun } from "../native/observers.js";
 import { allocate, fed, type TensorOptions } from "./create.js";
-import { mapInto } from "./kernels.js";
+import { empty, mapInto } from "./kernels.js";
 import type { Shape } from "./layout.js";
-import { checkCount } from "./options.js";
+import { checkCount, refuseExtra } from "./options.js";
 import { checkFloating, type Tensor } from "./tensor.js";
 
 /** Everything that decides the next random numbers. It can be stored as JSON. */
@@ -21,17 +21,20 @@ let state: RngState = { seed: randomInt(2 ** 47), calls: 0 };
 
 /** Makes every later random draw a function of `seed`. Without it, each process starts from a seed of its own. */
 export function manualSeed(seed: number): void {
+  refuseExtra("manualSeed", arguments, 1);
   cannotRepeat("call manualSeed");
   state = { seed: checkCount("manualSeed", "the seed", seed, 0), calls: 0 };
 }
 
 /** A copy of the generator's state. */
 export function getRngState(): RngState {
+  refuseExtra("getRngState", arguments, 0);
   return { ...state };
 }
 
 /** Puts the generator back where `getRngState` found it. */
 export function setRngState(saved: RngState): void {
+  refuseExtra("setRngState", arguments, 1);
   cannotRepeat("call setRngState");
   state = {
     seed: checkCount("setRngState", "seed", saved?.seed, 0),
@@ -83,20 +86,38 @@ export function nextStream(device: Device, skip = dropoutStart): Stream {
   return [0, skip + call, start.origin];
 }
 
+function draw(x: Tensor, normal: boolean, low = 0, high = 0): Tensor {
+  using flat = x.alias([x.size], [1]);
+  launch("random", flat, ...nextStream(x.device, 0), normal, low, high);
+  return x;
+}
+
 function random(op: "rand" | "randn", shape: Shape, options: TensorOptions): Tensor {
   const x = allocate(op, shape, options);
   checkFloating(op, x);
-  using flat = x.alias([x.size], [1]);
-  launch("random", flat, ...nextStream(x.device, 0), op === "randn");
+  draw(x, op === "randn");
   return op === "rand" && x.dtype === "bfloat16" ? mapInto(x, "minimum", x, LARGEST_BFLOAT16_BELOW_ONE) : x;
 }
 
 /** Numbers drawn uniformly from [0, 1). */
 export function rand(shape: Shape, options: TensorOptions = {}): Tensor {
+  refuseExtra("rand", arguments, 2);
   return random("rand", shape, options);
 }
 
 /** Numbers drawn from the standard normal distribution. */
 export function randn(shape: Shape, options: TensorOptions = {}): Tensor {
+  refuseExtra("randn", arguments, 2);
   return random("randn", shape, options);
+}
+
+/** Whole numbers drawn uniformly from `low` up to but not including `high`, as int32 unless `options.dtype` says otherwise. */
+export function randint(low: number, high: number, shape: Shape, options: TensorOptions = {}): Tensor {
+  refuseExtra("randint", arguments, 4);
+  checkCount("randint", "low", low, -(2 ** 31), 2 ** 31 - 1);
+  checkCount("randint", "high", high, low + 1, 2 ** 31);
+  const x = allocate("randint", shape, options, "int32");
+  if (x.dtype === "int32") return draw(x, false, low, high);
+  using whole = draw(empty(x.dims, x, "int32"), false, low, high);
+  return mapInto(x, "copy", whole);
 }

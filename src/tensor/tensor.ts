@@ -55,6 +55,11 @@ export class Tensor {
     return this.dims.slice(); // a frozen array would slow every loop over shapes
   }
 
+  /** The number of axes. */
+  get ndim(): number {
+    return this.dims.length;
+  }
+
   /** The number of elements. */
   get size(): number {
     return sizeOf(this.dims);

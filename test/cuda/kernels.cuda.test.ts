@@ -52,7 +52,7 @@ for (const [dtype, n, k, kernels] of [
   ["float32", 1025, 64, ["top_k<float>"]],
   ["bfloat16", 1024, 64, ["top_k<BFloat16>"]],
   ["float32", 60_001, 3, ["top_k<Mixed>"]],
-  ["float32", 70, 65, ["rank"]],
+  ["float32", 70, 65, ["merge"]],
 ]) {
   testReaching(`the top ${k} of ${n} in ${dtype}, scattered or all in a row`, kernels, () =>
     same(({ device }) => {
@@ -119,8 +119,12 @@ testReaching("Adam updates tensors of any size, type and alignment, and more tha
 
 testReaching("rotary positions", ["rotary"], () => same((on) => randn([5, 3, 10], on).rotary([4, 0, 1, 9, 2])));
 
+testReaching("running sums of several stretches", ["scan<float>", "scan<long>"], () =>
+  same((on) => [rand([2, 1100], on).cumsum(1), rand([70, 3], on).lt(0.5).cumsum(0)]),
+);
+
 const GATHERS = ["int", "short", "char"].map((type) => `gather<unsigned ${type}>`);
-testReaching("integers, random numbers and single elements", ["map<int>", "reduce<int>", "random", ...GATHERS], () =>
+testReaching("integers, random numbers and single elements", ["map<long>", "reduce<long>", "random", ...GATHERS], () =>
   same((on) => {
     const x = rand([3, 5], on).mul(4).to("int32");
     const picked = ["int32", "bfloat16", "bool"].map((dtype) => x.to(dtype).gather(1, x));

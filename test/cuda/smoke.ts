@@ -21,11 +21,7 @@ export const FAMILIES = {
   map: (x) => [x(3, 5).exp(), x(3, 16).mul(x(3, 16))],
   random: (x) => [randn([9], { device: x().device })],
   reduce: (x) => [x(3, 9).sum(1), x(40, 16).sum(0), x(3, 16).sum(0)],
-  scan: (x) => {
-    const y = x(3, 70, 1);
-    launch("scan", y, x(3, 70, 1), false);
-    return [y];
-  },
+  scan: (x) => [x(3, 70).cumsum(1)],
   gather: (x) => [x(3, 5).gather(1, ids(x, 5, 3, 2)), ...both((table) => table.embedding(ids(x, 5, 7)), x(5, 8))],
   dropout: (x) => [5, 16].map((width) => dropoutAdd(x(3, width), x(3, width), 0.3)),
   softmax: (x) => both((a) => a.softmax(), x(3, 40)),

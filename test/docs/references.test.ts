@@ -7,7 +7,11 @@ import * as assert from "uvu/assert";
 const ROOT = join(import.meta.dirname, "../..");
 const read = (path) => readFileSync(join(ROOT, path), "utf8");
 const filesIn = (folder) => readdirSync(join(ROOT, folder), { recursive: true }).map((name) => `${folder}/${name}`);
-const prose = (page) => read(page).replace(/^```.*?^```/gms, "");
+/** A page without its code blocks, and without the first column of a table of PyTorch's names. */
+const prose = (page) =>
+  read(page)
+    .replace(/^```.*?^```/gms, "")
+    .replace(/^\| PyTorch .*?\n\n/gms, (table) => table.replace(/^\|[^|]*/gm, ""));
 
 const PAGES = ["README.md", ...filesIn("docs").filter((path) => path.endsWith(".md"))];
 const FOLDERS = ["src", "native", "bench", "examples", "scripts", "test", ".ci"];

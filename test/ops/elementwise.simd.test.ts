@@ -20,25 +20,40 @@ const WIDE = [
   ...signed([88.7, 88.8, 103, 709.7, 709.8, 744]),
   ...signed(range(-1074, 1023, 0.73).map((power) => 2 ** power)),
   ...range(-110, 110, 0.0371),
+  ...range(-4, 4, 0.5),
+  ...range(1, 400, 1).map((quarters) => (quarters ** 2 * Math.PI) / 2),
 ];
 
-/** Φ(x), from its series near zero and from Laplace's continued fraction in the tails. */
-function normalCdf(x) {
-  const density = Math.exp((-x * x) / 2) / Math.sqrt(2 * Math.PI);
+const density = (x) => Math.exp((-x * x) / 2) / Math.sqrt(2 * Math.PI);
+
+/** Φ(x) − 1/2 near zero, from its series. */
+function normalExcess(x) {
   let nested = 0;
-  if (Math.abs(x) < 1.5) {
-    for (let n = 61; n > 1; n -= 2) nested = ((1 + nested) * x * x) / n;
-    return 0.5 + density * x * (1 + nested);
-  }
+  for (let n = 61; n > 1; n -= 2) nested = ((1 + nested) * x * x) / n;
+  return density(x) * x * (1 + nested);
+}
+
+/** Φ(x), in the tails from Laplace's continued fraction. */
+function normalCdf(x) {
+  if (Math.abs(x) < 1.5) return 0.5 + normalExcess(x);
+  let nested = 0;
   for (let n = 400; n > 0; n--) nested = n / (Math.abs(x) + nested);
-  const tail = density / (Math.abs(x) + nested);
+  const tail = density(x) / (Math.abs(x) + nested);
   return x < 0 ? tail : 1 - tail;
 }
 
 const sigmoid = (x) => 1 / (1 + Math.exp(-x));
 const UNARY = {
-  ...Object.fromEntries(["abs", "exp", "log", "sqrt", "sin", "cos", "tanh"].map((op) => [op, Math[op]])),
+  ...Object.fromEntries(
+    ["abs", "exp", "log", "sqrt", "sin", "cos", "tanh", "floor", "ceil", "expm1", "log1p"].map((op) => [op, Math[op]]),
+  ),
   neg: (x) => -x,
+  sign: (x) => Math.sign(x) || 0,
+  round: (x) => (Math.abs(x % 1) === 0.5 ? 2 * Math.round(x / 2) : Math.round(x)),
+  rsqrt: (x) => 1 / Math.sqrt(x),
+  softplus: (x) => (x > 20 ? x : Math.log1p(Math.exp(x))),
+  erf: (x) =>
+    Math.abs(x) < 1 ? 2 * normalExcess(Math.SQRT2 * x) : Math.sign(x) * (1 - 2 * normalCdf(-Math.SQRT2 * Math.abs(x))),
   relu: (x) => Math.max(0, x),
   sigmoid,
   silu: (x) => (x === -Infinity ? 0 : x * sigmoid(x)),
@@ -83,6 +98,17 @@ for (const [dtype, { round, rtol, tiny }] of Object.entries(TYPES)) {
     });
   }
 
+  test(`pow in ${dtype} is accurate for large results, and for the powers that have a function of their own`, () => {
+    const x = tensor(range(-40.1, 40, 0.37), { dtype });
+    for (const power of [1, 2, 3, -1, -2, 0.5, -0.5, 4, -7, 22.25]) {
+      assertClose(
+        x.pow(power),
+        flat(x).map((value) => round(value ** power)),
+        { atol: 0, rtol, what: power },
+      );
+    }
+  });
+
   test(`activations in ${dtype} have finite gradients at any input but NaN`, () => {
     for (const [op, slopes] of Object.entries({
       tanh: [0, 0],
@@ -105,13 +131,10 @@ for (const [dtype, { round, rtol, tiny }] of Object.entries(TYPES)) {
   });
 }
 
-test("int32 arithmetic is exact beyond float32's range, and wraps round", () => {
+test("int32 arithmetic is exact beyond float32's range", () => {
   const x = ints([2 ** 24 + 1, -(2 ** 31), 2 ** 31 - 1]);
-  assert.equal(x.add(1).toArray(), [2 ** 24 + 2, 1 - 2 ** 31, -(2 ** 31)]);
-  assert.equal(
-    x.mul(3).toArray(),
-    flat(x).map((value) => Math.imul(value, 3)),
-  );
+  assert.equal(x.add(ints([1, 1, -1])).toArray(), [2 ** 24 + 2, 1 - 2 ** 31, 2 ** 31 - 2]);
+  assert.equal(x.mul(ints([127, 1, -1])).toArray(), [127 * (2 ** 24 + 1), -(2 ** 31), 1 - 2 ** 31]);
   assert.equal(x.eq(2 ** 24).toArray(), [false, false, false]);
   assert.equal(x.gt(2 ** 31 - 2).toArray(), [false, false, true]);
   assert.equal(heed.where(x.gt(0), x, 2 ** 24 + 3).toArray(), [2 ** 24 + 1, 2 ** 24 + 3, 2 ** 31 - 1]);

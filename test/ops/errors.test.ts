@@ -41,7 +41,7 @@ const MISTAKES = [
   [() => heed.stack([x, zeros([3])]), "stack: the shapes [2, 3] and [3] differ"],
   [() => x.gather(0, ids), "gather: an index of [2] does not fit [2, 3] along axis 0"],
   [() => x.embedding(x), "embedding: the ids must be int32, got float32"],
-  [() => x.topk(4), "topk: cannot take the largest 4 along the last axis of [2, 3]"],
+  [() => x.topk(4), "topk: cannot take 4 along axis 1 of [2, 3]"],
   [() => x.linear(zeros([3, 2])), "linear: x [2, 3] and weight [3, 2] must be"],
   [() => x.linear(x, zeros([3])), "linear: bias [3] must be [2]"],
   [
@@ -84,7 +84,10 @@ for (const [mistake, start] of MISTAKES) {
 test("every op names itself when it is given something that is not a tensor", () => {
   for (const [name, op] of Object.entries(ops)) {
     for (const junk of [undefined, null, [1, 2], "x"]) {
-      assertThrows(() => op(junk, junk, undefined, {}), new RegExp(`^${name}: expected a tensor`));
+      assertThrows(
+        () => op(junk, ...({ clamp: [{}], packedAttention: [junk, junk, {}] }[name] ?? [])),
+        new RegExp(`^${name}: expected a tensor`),
+      );
     }
   }
 });

@@ -2,6 +2,7 @@ import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { arange, concat, defineOp, grad, profile, randn, stack, zeros } from "../../src/index.js";
 import { flat, leakedBy } from "../helpers.js";
+import { edgeCases } from "./edge-cases.js";
 
 const grid = () => arange(6).reshape([2, -1]);
 
@@ -105,5 +106,7 @@ test("split's backward launches nothing for gradients that lie side by side, and
     [false, true, true, true, true],
   );
 });
+
+edgeCases(test, "cpu");
 
 test.run();

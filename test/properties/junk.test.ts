@@ -12,7 +12,7 @@ test("every export and every method of Tensor is among those calls", () => {
   const internal = ["constructor", "store", "alias", "revive", "view", "hold", "dropGradient", "become"];
   const names = [...Object.keys({ ...heed, ...nn, ...optim }), ...Object.getOwnPropertyNames(heed.Tensor.prototype)];
   assert.equal(
-    names.filter((name) => ![...covered, ...internal, "shape", "size", "disposed"].includes(name)),
+    names.filter((name) => ![...covered, ...internal, "shape", "ndim", "size", "disposed"].includes(name)),
     [],
   );
 });

@@ -53,10 +53,10 @@ HEED_INLINE int32_t checked_int32(T whole) {
   return int32_t(whole);
 }
 
-// As with_real_type, for kernels that take int32 too.
+// As with_stored_type, for kernels that take int32 too.
 template <class F>
 HEED_INLINE void with_number_type(const View& view, F&& f) {
-  view.dtype == DType::Int32 ? f(int32_t{}) : with_real_type(view, f);
+  view.dtype == DType::Int32 ? f(int32_t{}) : with_stored_type(view, f);
 }
 
 // The least work worth handing to another thread, in element visits: a few microseconds.

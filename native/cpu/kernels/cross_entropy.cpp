@@ -8,18 +8,21 @@ namespace heed::cpu::HEED_ISA {
 namespace {
 
 // Returns the loss. dx may be null, or x itself.
-template <class T>
-T cross_entropy(T* dx, const T* x, Index n, Index target, T smoothing, T weight) {
+template <class S, class T>
+T cross_entropy(S* dx, T* terms, const S* x, Index n, Index target, T smoothing, T weight) {
   const T shift = softmax_shift(x, n);
   // A term with no weight is left out, because its logits may be −∞.
-  const T chosen = smoothing == 1 ? 0 : x[target] - shift;
+  const T chosen = smoothing == 1 ? 0 : convert<T>(x[target]) - shift;
   const T mean = smoothing == 0 ? 0 : sum_row<T>(n, [=](auto at) { return at(x) - shift; }) / n;
-  const T sum = sum_exp(dx, x, n, shift);
-  if (sum == 0) return kInfinity<T>;
+  const T sum = sum_exp(terms, x, n, shift);
+  if (sum == 0) {
+    if (dx) clear(dx, n);
+    return kInfinity<T>;
+  }
   if (dx) {
-    const T scale = weight / sum, uniform = weight * smoothing / n;
-    along<T>(n, [=](auto at) { at.set(dx, at(dx) * scale - uniform); });
-    dx[target] -= weight * (1 - smoothing);
+    const T scale = weight / sum, uniform = weight * smoothing / n, own = terms[target] * scale - uniform;
+    along<T>(n, [=](auto at) { at.set(dx, at(terms) * scale - uniform); });
+    dx[target] = convert<S>(own - weight * (1 - smoothing));
   }
   return T(::log(double(sum))) - (1 - smoothing) * chosen - smoothing * mean;
 }
@@ -27,21 +30,26 @@ T cross_entropy(T* dx, const T* x, Index n, Index target, T smoothing, T weight)
 }  // namespace
 
 void run(const CrossEntropy& k) {
-  with_real_type(k.logits, [&](auto zero) {
-    using T = decltype(zero);
+  with_stored_type(k.logits, [&](auto zero) {
+    using S = decltype(zero);
+    using T = Wide<S>;
     const Index n = k.logits.shape[1];
-    parallel_each(k.logits.shape[0], 4 * n, [&](Index r) {
+    parallel_ranges(k.logits.shape[0], 4 * n, [&](Index begin, Index end) {
       const FlushSubnormals flush;
-      const Index target = *k.targets.at<int32_t>(r);
-      T* const dx = k.dlogits.at<T>(r);
-      T loss = 0;
-      if (target == k.ignored) {
-        if (dx) clear(dx, n);
-      } else {
-        if (target < 0 || target >= n) throw Fault{Fault::Kind::Target, target, n};
-        loss = cross_entropy(dx, k.logits.at<T>(r), n, target, T(k.smoothing), k.dlosses ? *k.dlosses.at<T>(r) : T(1));
+      const Terms<S> terms(n);
+      for (Index r = begin; r < end; ++r) {
+        const Index target = *k.targets.at<int32_t>(r);
+        S* const dx = k.dlogits.at<S>(r);
+        T loss = 0;
+        if (target == k.ignored) {
+          if (dx) clear(dx, n);
+        } else {
+          if (target < 0 || target >= n) throw Fault{Fault::Kind::Target, target, n};
+          const T weight = k.dlosses ? *k.dlosses.at<T>(r) : T(1);
+          loss = cross_entropy(dx, terms.beside(dx), k.logits.at<S>(r), n, target, T(k.smoothing), weight);
+        }
+        if (k.losses) *k.losses.at<T>(r) = loss;
       }
-      if (k.losses) *k.losses.at<T>(r) = loss;
     });
   });
 }

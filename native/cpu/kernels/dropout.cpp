@@ -24,8 +24,9 @@ void draw(uint16_t* bits, Stream stream, Index row, Index first, Index count) {
 
 }  // namespace
 
-template <class T>
-void dropout_row(T* y, const T* x, const T* residual, const DropoutMask& mask, Index row, Index first, Index count) {
+template <class S>
+void dropout_row(S* y, const S* x, const S* residual, const DropoutMask& mask, Index row, Index first, Index count) {
+  using T = Wide<S>;
   if (!mask) return along<T>(count, [=](auto at) { at.set(y, residual ? at(x) + at(residual) : at(x)); });
   const int32_t threshold = mask.threshold();
   const T scale = T(mask.scale());
@@ -44,14 +45,15 @@ void dropout_row(T* y, const T* x, const T* residual, const DropoutMask& mask, I
 
 template void dropout_row(float*, const float*, const float*, const DropoutMask&, Index, Index, Index);
 template void dropout_row(double*, const double*, const double*, const DropoutMask&, Index, Index, Index);
+template void dropout_row(BFloat16*, const BFloat16*, const BFloat16*, const DropoutMask&, Index, Index, Index);
 
 void run(const Dropout& k) {
   const Index n = k.x.shape[1], runs = ceil_div(n, kRun);
-  with_real_type(k.x, [&](auto zero) {
-    using T = decltype(zero);
+  with_stored_type(k.x, [&](auto zero) {
+    using S = decltype(zero);
     parallel_each(k.x.shape[0] * runs, 4 * least(n, kRun), [&](Index task) {
       const Index row = task / runs, first = task % runs * kRun;
-      dropout_row(k.y.at<T>(row, first), k.x.at<T>(row, first), k.residual.at<T>(row, first), k.mask, row, first,
+      dropout_row(k.y.at<S>(row, first), k.x.at<S>(row, first), k.residual.at<S>(row, first), k.mask, row, first,
                   least(kRun, n - first));
     });
   });

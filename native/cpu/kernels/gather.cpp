@@ -11,48 +11,74 @@ HEED_INLINE Index checked(Index index, Index limit) {
   return index;
 }
 
-template <class K>
-bool moves_rows(const K& k) {
-  return k.index.strides[2] == 0 && k.x.strides[2] == 1 && k.y.strides[2] == 1;
+// Calls f(an element of table[o, n, i], the element of picks[o, j, i] whose index names it) for j in [top, bottom) and
+// i in [left, right). If a whole row has one index and is worth it, calls rows(the same, how many) for it instead.
+template <class T, class F, class Rows>
+HEED_INLINE void visit(const View& table, const View& picks, const View& index, Index o, Index top, Index bottom,
+                       Index left, Index right, F f, Rows rows) {
+  T *const from = table.at<T>(o, 0, left), *const to = picks.at<T>(o, 0, left);
+  const int32_t* const at = index.at<int32_t>(o, 0, left);
+  const Index limit = table.shape[1], width = right - left;
+  const Index table_down = table.strides[1], picks_down = picks.strides[1], index_down = index.strides[1];
+  const Index table_across = table.strides[2], picks_across = picks.strides[2], index_across = index.strides[2];
+  const auto named = [=](Index j, Index i) HEED_INLINE_LAMBDA {
+    return from + checked(at[j * index_down + i * index_across], limit) * table_down + i * table_across;
+  };
+  if (width == 1) {
+    for (Index j = top; j < bottom; ++j) f(*named(j, 0), to[j * picks_down]);
+  } else if (width >= 8 && index_across == 0 && table_across == 1 && picks_across == 1) {
+    for (Index j = top; j < bottom; ++j) rows(named(j, 0), to + j * picks_down, width);
+  } else {
+    for (Index j = top; j < bottom; ++j) {
+      for (Index i = 0; i < width; ++i) f(*named(j, i), to[j * picks_down + i * picks_across]);
+    }
+  }
+}
+
+template <class T>
+HEED_INLINE void add_to(T& sum, T term) {
+  if constexpr (std::is_integral_v<T>) {
+    sum = checked_int32(Index(sum) + term);
+  } else {
+    sum += term;
+  }
+}
+
+template <class T>
+void scatter_add(const ScatterAdd& k) {
+  // Tasks own columns, not indices, so repeated indices add up without a race and always in the same order.
+  const Index picks = k.x.shape[1], inner = k.x.shape[2];
+  const Index columns = most(64, round_up(inner / thread_count(), 64)), strips = ceil_div(inner, columns);
+  parallel_each(k.x.shape[0] * strips, picks * least(inner, columns), [&](Index task) {
+    const Index left = task % strips * columns;
+    visit<T>(
+        k.y, k.x, k.index, task / strips, 0, picks, left, least(left + columns, inner), [](T& y, T x) { add_to(y, x); },
+        [](T* y, const T* x, Index n) {
+          for (Index i = 0; i < n; ++i) add_to(y[i], x[i]);
+        });
+  });
 }
 
 }  // namespace
 
 void run(const Gather& k) {
-  const Index picks = k.y.shape[1], inner = k.y.shape[2], limit = k.x.shape[1];
-  if (inner == 0) return;
+  const Index picks = k.y.shape[1], inner = k.y.shape[2];
+  if (k.y.count() == 0) return;
   with_storage_type(k.x.dtype, [&](auto zero) {
     using T = decltype(zero);
-    parallel_each(k.y.shape[0] * picks, inner, [&](Index task) {
-      const Index o = task / picks, j = task % picks;
-      const auto from = [&](Index i) { return k.x.at<T>(o, checked(*k.index.at<int32_t>(o, j, i), limit), i); };
-      if (moves_rows(k)) {
-        std::memmove(k.y.at<T>(o, j), from(0), inner * sizeof(T));
-      } else {
-        for (Index i = 0; i < inner; ++i) *k.y.at<T>(o, j, i) = *from(i);
+    parallel_ranges(k.y.shape[0] * picks, inner, [&](Index begin, Index end) {
+      for (Index o = begin / picks; o * picks < end; ++o) {
+        visit<T>(
+            k.x, k.y, k.index, o, most(0, begin - o * picks), least(picks, end - o * picks), 0, inner,
+            [](T x, T& y) { y = x; }, [](const T* x, T* y, Index n) { std::memmove(y, x, n * sizeof(T)); });
       }
     });
   });
 }
 
 void run(const ScatterAdd& k) {
-  // Tasks own columns, not indices, so repeated indices add up without a race and always in the same order.
-  constexpr Index kColumns = 64;
-  const Index picks = k.x.shape[1], inner = k.x.shape[2], limit = k.y.shape[1], strips = ceil_div(inner, kColumns);
-  with_real_type(k.x, [&](auto zero) {
-    using T = decltype(zero);
-    parallel_each(k.x.shape[0] * strips, picks * least(inner, kColumns), [&](Index task) {
-      const Index o = task / strips, first = task % strips * kColumns, count = least(kColumns, inner - first);
-      for (Index j = 0; j < picks; ++j) {
-        const auto to = [&](Index i) { return k.y.at<T>(o, checked(*k.index.at<int32_t>(o, j, i), limit), i); };
-        if (moves_rows(k)) {
-          along<T>(count, [y = to(first), x = k.x.at<T>(o, j, first)](auto at) { at.set(y, at(y) + at(x)); });
-        } else {
-          for (Index i = first; i < first + count; ++i) *to(i) += *k.x.at<T>(o, j, i);
-        }
-      }
-    });
-  });
+  if (k.x.dtype == DType::Int32) return scatter_add<int32_t>(k);
+  with_real_type(k.x, [&](auto zero) { scatter_add<decltype(zero)>(k); });
 }
 
 }  // namespace heed::cpu::HEED_ISA

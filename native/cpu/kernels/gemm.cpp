@@ -263,6 +263,16 @@ void gemm(const Gemm& g) {
 }  // namespace
 
 void run(const Gemm& k) {
+  if (try_small_products(k)) return;
+  // A tile of one column would be mostly empty, so a matrix times a vector is taken as its transpose: a single row.
+  const int rows = k.c.rank - 2;
+  if (k.c.shape[rows + 1] == 1 && k.c.shape[rows] > 1 && k.c.strides[rows] == 1 && !k.bias && !k.operand) {
+    const auto turned = [&](View view) {
+      std::swap(view.shape[rows], view.shape[rows + 1]), std::swap(view.strides[rows], view.strides[rows + 1]);
+      return view;
+    };
+    return run(Gemm{turned(k.c), turned(k.b), turned(k.a), {}, k.activation, k.accumulate});
+  }
   with_real_type(k.c, [&](auto zero) { gemm<decltype(zero)>(k); });
 }
 

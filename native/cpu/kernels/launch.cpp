@@ -1,5 +1,5 @@
-// The entry to one instruction set's kernels. They compute in float32 and float64, so bfloat16 operands are widened on
-// the way in and rounded on the way out.
+// The entry to one instruction set's kernels. They compute in float32 and float64. A bfloat16 operand that a kernel
+// does not load and store itself is widened on the way in and rounded on the way out.
 #include "cpu/kernels/common.h"
 
 // The one kernel that no instruction set has a version of. It is in native/collective.
@@ -33,16 +33,27 @@ void widen(K& kernel, int outputs, Views&... views) {
   widened([&] { run(kernel); }, outputs, false, views...);
 }
 
+// Whether those that are present are.
 template <class... Views>
 bool all_bfloat16(const Views&... views) {
-  return ((views.dtype == DType::BFloat16) && ...);
+  return ((!views || views.dtype == DType::BFloat16) && ...);
+}
+
+// Runs a kernel that has a HEED_ALIKE, and then one that has none.
+template <class K>
+auto run_alike(K& k, int) -> decltype(k.alike(0)) {
+  k.alike([&](int outputs, auto&... views) { all_bfloat16(views...) ? run(k) : widen(k, outputs, views...); });
+}
+template <class K>
+void run_alike(K& k, long) {
+  run(k);
 }
 
 // Most kernels say in their struct which views they want widened. The others have more to decide.
 struct Launcher {
   template <class K>
   void operator()(K k) {
-    k.widened([&](int outputs, auto&... views) { widen(k, outputs, views...); });
+    k.widened([&](int outputs, auto&... views) { widened([&] { run_alike(k, 0); }, outputs, false, views...); });
   }
   void operator()(const Map& k) { run(k); }  // spared the copy, which would show on a few elements
   void operator()(const Collective& k) { collective::run(k); }

@@ -1,4 +1,4 @@
-// Layer normalisation of rows, and its gradients. A row is read from memory once and then revisited in L1.
+// Layer and RMS normalisation of rows, and its gradients. A row is read from memory once and then revisited in L1.
 //
 // Values are measured from the row's first element, and the variance from the mean, so that a row far from zero loses
 // no accuracy. The statistics are that relative mean and the reciprocal of the deviation.
@@ -7,17 +7,17 @@
 namespace heed::cpu::HEED_ISA {
 namespace {
 
-template <class T>
+template <class S, class T = Wide<S>>
 void forward(const LayerNorm& k, Index r) {
   const Index n = k.x.shape[1];
-  if (k.sum) dropout_row(k.sum.at<T>(r), k.x.at<T>(r), k.residual.at<T>(r), k.mask, r, 0, n);
-  const T *x = (k.sum ? k.sum : k.x).at<T>(r), *weight = k.weight.at<T>(), *bias = k.bias.at<T>(),
-          origin = k.centred ? x[0] : 0;
+  if (k.sum) dropout_row(k.sum.at<S>(r), k.x.at<S>(r), k.residual.at<S>(r), k.mask, r, 0, n);
+  const S* const x = (k.sum ? k.sum : k.x).at<S>(r);
+  const T *weight = k.weight.at<T>(), *bias = k.bias.at<T>(), origin = k.centred ? convert<T>(x[0]) : 0;
   const T mean = k.centred ? sum_row<T>(n, [=](auto at) { return at(x) - origin; }) / n : 0;
   const auto centred = [=](auto at) { return at(x) - origin - mean; };
   const T variance = sum_row<T>(n, [=](auto at) { return centred(at) * centred(at); }) / n;
   const T inverse = T(1 / ::sqrt(variance + k.epsilon));
-  along<T>(n, [=, y = k.y.at<T>(r)](auto at) {
+  along<T>(n, [=, y = k.y.at<S>(r)](auto at) {
     Vec<T> v = centred(at) * inverse;
     if (weight) v *= at(weight);
     at.set(y, bias ? v + at(bias) : v);
@@ -27,10 +27,11 @@ void forward(const LayerNorm& k, Index r) {
 }
 
 // With x̂ the normalised row and g = dy · weight: dx = (g − mean(g) − x̂ · mean(g x̂)) / deviation.
-template <class T>
+template <class S, class T>
 void backward(const LayerNormBackward& k, Index r, T* dweight, T* dbias) {
   const Index n = k.x.shape[1];
-  const T *x = k.x.at<T>(r), *dy = k.dy.at<T>(r), *weight = k.weight.at<T>(), origin = k.centred ? x[0] : 0;
+  const S *x = k.x.at<S>(r), *dy = k.dy.at<S>(r);
+  const T *weight = k.weight.at<T>(), origin = k.centred ? convert<T>(x[0]) : 0;
   const T mean = *k.statistics.at<T>(r, 0), inverse = *k.statistics.at<T>(r, 1);
   const auto normalised = [=](auto at) { return at.pad((at(x) - origin - mean) * inverse, 0); };
   const auto g = [=](auto at) { return weight ? at(dy) * at(weight) : at(dy); };
@@ -43,15 +44,15 @@ void backward(const LayerNormBackward& k, Index r, T* dweight, T* dbias) {
     at.set(dbias, at(dbias) + incoming);
   });
   const T mean_g = k.centred ? sum_of(sum) / n : 0, mean_dot = sum_of(dot) / n;
-  T* const dx = k.dx.at<T>(r);
+  S* const dx = k.dx.at<S>(r);
   along<T>(n, [=, accumulate = k.accumulate](auto at) {
     const Vec<T> slope = (g(at) - mean_g - normalised(at) * mean_dot) * inverse;
     at.set(dx, accumulate ? at(dx) + slope : slope);
   });
-  if (k.dropped) dropout_row<T>(k.dropped.at<T>(r), dx, nullptr, k.mask, r, 0, n);
+  if (k.dropped) dropout_row<S>(k.dropped.at<S>(r), dx, nullptr, k.mask, r, 0, n);
 }
 
-template <class T>
+template <class S, class T = Wide<S>>
 void backward(const LayerNormBackward& k) {
   // Each task sums dweight and dbias over its own rows. The order in which those sums are added up is fixed.
   const Index rows = k.x.shape[0], n = k.x.shape[1], tasks = task_count(rows, 4 * n), stride = round_up(n, 16);
@@ -59,7 +60,7 @@ void backward(const LayerNormBackward& k) {
   parallel(tasks, [&](Index task) {
     T* const sums = partial + 2 * task * stride;
     clear(sums, 2 * stride);
-    for (Index r = rows * task / tasks; r < rows * (task + 1) / tasks; ++r) backward(k, r, sums, sums + stride);
+    for (Index r = rows * task / tasks; r < rows * (task + 1) / tasks; ++r) backward<S>(k, r, sums, sums + stride);
   });
   const auto total = [&](T* to, const T* from) {
     along<T>(to ? n : 0, [&](auto at) {
@@ -76,14 +77,14 @@ void backward(const LayerNormBackward& k) {
 
 void run(const LayerNorm& k) {
   if (k.x.shape[1] == 0) return;
-  with_real_type(k.x, [&](auto zero) {
+  with_stored_type(k.x, [&](auto zero) {
     parallel_each(k.x.shape[0], 3 * k.x.shape[1], [&](Index r) { forward<decltype(zero)>(k, r); });
   });
 }
 
 void run(const LayerNormBackward& k) {
   if (k.x.shape[1] == 0) return;
-  with_real_type(k.x, [&](auto zero) { backward<decltype(zero)>(k); });
+  with_stored_type(k.x, [&](auto zero) { backward<decltype(zero)>(k); });
 }
 
 }  // namespace heed::cpu::HEED_ISA

@@ -1,13 +1,22 @@
 // Elementwise functions, copies and casts over any strides. Bound by memory.
 //
-// The elements are walked in runs along the last axis. A run that is strided, broadcast or of another type goes through
-// a small buffer, so each function is compiled only for contiguous rows of float, double and int32.
-#include "cpu/kernels/common.h"
+// The axes are put in the order of the output's strides and merged, and two of them are then cut into tiles. An operand
+// that is transposed, broadcast, narrow or of another type goes through a buffer, so each function is compiled only for
+// contiguous rows of float, double and int32.
+#include "cpu/kernels/patch.h"
 
 namespace heed::cpu::HEED_ISA {
 namespace {
 
-constexpr Index kRun = 512;  // four buffers fit L1
+constexpr Index kTile = 2048;  // the buffers in use fit L1
+constexpr Index kNarrow = 32;  // rows shorter than this are joined into one, to fill the vectors
+constexpr Index kTurned = 32;  // rows in a transposed tile: two cache lines of each of its columns
+
+// What an input reads that is left out.
+template <class T>
+alignas(64) constexpr T kZeros[kTile] = {};
+
+bool is_zero(double constant) { return bit_cast<uint64_t>(constant) == 0; }
 
 template <class T, Function F>
 void apply(T* y, const T* a, const T* b, const T* c, Index n) {
@@ -23,65 +32,120 @@ constexpr MapRow<T> row_if_defined() {
   }
 }
 
+// The output and the three inputs, with at least two axes, of which a tile covers part of the last two.
+struct Plan {
+  View views[4];
+  Index rows, columns;  // of a whole tile
+  Index down, across;   // how many tiles
+
+  explicit Plan(const Map& k) : views{k.y, k.inputs[0], k.inputs[1], k.inputs[2]} {
+    const View& y = views[0];
+    for (int axis = 1; axis < y.rank; ++axis) {
+      for (int at = axis; at > 0 && y.strides[at - 1] < y.strides[at]; --at) swap_axes(at - 1, at);
+    }
+    coalesce(views, 4);
+    if (y.rank == 1) {
+      for (View& view : views) view = with_unit_axis(view, 0);
+    }
+    const int last = y.rank - 1, turned = turned_axis();
+    if (turned >= 0) swap_axes(turned, last - 1);
+    // Two short axes would make a tile that costs more to find than to fill.
+    for (int axis = 0; axis < last - 1; ++axis) {
+      const bool small = y.shape[last - 1] * y.shape[last] < 2 * kNarrow;
+      if (small && y.shape[axis] > y.shape[last - 1]) swap_axes(axis, last - 1);
+    }
+    columns = least(y.shape[last], turned < 0 ? kTile : kTile / least(y.shape[last - 1], kTurned));
+    rows = least(y.shape[last - 1], kTile / columns);
+    down = ceil_div(y.shape[last - 1], rows), across = ceil_div(y.shape[last], columns);
+  }
+
+  Index tiles() const { return views->count(views->rank - 2) * down * across; }
+
+  void swap_axes(int a, int b) {
+    for (View& view : views) std::swap(view.shape[a], view.shape[b]), std::swap(view.strides[a], view.strides[b]);
+  }
+
+  // The axis along which an input is contiguous although it is not along the last, or −1.
+  int turned_axis() const {
+    const int last = views->rank - 1;
+    for (const View& view : views) {
+      for (int axis = 0; axis < last && view.strides[last] > 1; ++axis) {
+        if (view.strides[axis] == 1) return axis;
+      }
+    }
+    return -1;
+  }
+};
+
+// One operand's part in a task.
 template <class T>
-bool is_direct(const View& view) {
-  return view.dtype == dtype_of<T>() && view.strides[view.rank - 1] == 1;
+struct Operand {
+  alignas(64) T buffer[kTile + kLanes<T>];
+  T* data;
+  Index stride;                                             // between rows
+  Index held_offset = -1, held_rows = 0, held_columns = 0;  // the buffer's contents, which a broadcast may need again
+
+  // Points at the view itself, if that can be worked on in place.
+  bool try_direct(const View& view, Index offset, Patch p) {
+    data = view.at<T>() + offset, stride = p.down;
+    if (view.dtype == dtype_of<T>() && p.across == 1 && (p.columns >= kNarrow || p.down == p.columns)) return true;
+    data = buffer, stride = p.columns;
+    return false;
+  }
+
+  void read(const View& view, double constant, Index offset, Patch p) {
+    if (view && try_direct(view, offset, p)) return;
+    data = buffer, stride = p.columns;
+    if (!view && is_zero(constant)) return void(data = const_cast<T*>(kZeros<T>));
+    if (p.down == 0 && p.columns >= kNarrow) p.rows = 1, stride = 0;
+    if (offset == held_offset && p.rows <= held_rows && p.columns == held_columns) return;
+    held_offset = offset, held_rows = p.rows, held_columns = p.columns;
+    if (!view) return read_patch(buffer, &constant, p);
+    with_storage_type(view.dtype, [&](auto stored) { read_patch(buffer, view.at<decltype(stored)>() + offset, p); });
+  }
+};
+
+template <class T>
+void map_tiles(const Map& k, const Plan& plan, Index begin, Index end) {
+  const MapRow<T> function = map_row<T>(k.function);
+  const View &y = plan.views[0], *const views = plan.views;
+  const int last = y.rank - 1;
+  Operand<T> operands[4];
+  auto& [out, a, b, c] = operands;
+  for (Index tile = begin; tile < end; ++tile) {
+    const Index strip = tile / plan.across, j = (tile - strip * plan.across) * plan.columns;
+    const Index outer = strip / plan.down, i = (strip - outer * plan.down) * plan.rows;
+    const Index rows = least(plan.rows, y.shape[last - 1] - i), columns = least(plan.columns, y.shape[last] - j);
+    const auto patch = [&](int v) { return Patch{rows, columns, views[v].strides[last - 1], views[v].strides[last]}; };
+    const auto offset = [&](int v) {
+      return views[v] ? views[v].offset_of(outer, last - 1) + i * patch(v).down + j * patch(v).across : 0;
+    };
+    for (int v = 1; v < 4; ++v) operands[v].read(views[v], k.constants[v - 1], offset(v), patch(v));
+    const bool direct = out.try_direct(y, offset(0), patch(0));
+    if (!direct && k.function == Function::copy) {
+      out.data = a.data, out.stride = a.stride;
+    } else if (columns < kNarrow) {
+      function(out.data, a.data, b.data, c.data, rows * columns);
+    } else {
+      for (Index r = 0; r < rows; ++r) {
+        function(out.data + r * out.stride, a.data + r * a.stride, b.data + r * b.stride, c.data + r * c.stride,
+                 columns);
+      }
+    }
+    if (direct) continue;
+    const Operand<T>& result = out;
+    const bool joined = patch(0).across == 1 && patch(0).down == columns && result.stride == columns;
+    with_storage_type(y.dtype, [&](auto stored) {
+      write_patch(y.at<decltype(stored)>() + offset(0), joined ? Patch{1, rows * columns, 0, 1} : patch(0), result.data,
+                  result.stride);
+    });
+  }
 }
 
-template <class To, class From>
-void convert_run(To* to, Index to_stride, const From* from, Index from_stride, Index n) {
-  if (to_stride == 1 && from_stride == 1) {
-    for (Index i = 0; i < n; ++i) to[i] = convert<To>(from[i]);
-  } else if (to_stride == 1 && from_stride == 0) {
-    const To value = convert<To>(*from);
-    for (Index i = 0; i < n; ++i) to[i] = value;
-  } else {
-    for (Index i = 0; i < n; ++i) to[i * to_stride] = convert<To>(from[i * from_stride]);
-  }
-}
-
-// Elements [begin, end) of views[0] = function(views[1], views[2], views[3]).
-template <class T>
-void map_range(const Map& k, const View (&views)[4], Index begin, Index end) {
-  const MapRow<T> row = map_row<T>(k.function);
-  const int last = views->rank - 1;
-  const Index width = views->shape[last];
-  alignas(64) T buffers[4][kRun];
-  Index position[kMaxRank], offsets[4];
-  for (Index axis = last, rest = begin; axis >= 0; rest /= views->shape[axis--]) {
-    position[axis] = rest % views->shape[axis];
-  }
-  for (int v = 0; v < 4; ++v) {
-    offsets[v] = views[v].offset_of(begin, last + 1);
-    if (v > 0 && !views[v]) convert_run(buffers[v], 1, &k.constants[v - 1], 0, least(kRun, width));
-  }
-
-  for (Index n; begin < end; begin += n) {
-    n = least(kRun, least(width - position[last], end - begin));
-    T* runs[4];
-    for (int v = 0; v < 4; ++v) {
-      const View& view = views[v];
-      runs[v] = view && is_direct<T>(view) ? view.at<T>() + offsets[v] : buffers[v];
-      if (v == 0 || !view || runs[v] != buffers[v]) continue;
-      with_storage_type(view.dtype, [&](auto stored) {
-        convert_run(buffers[v], 1, view.at<decltype(stored)>() + offsets[v], view.strides[last], n);
-      });
-    }
-    row(runs[0], runs[1], runs[2], runs[3], n);
-    if (runs[0] == buffers[0]) {
-      with_storage_type(views->dtype, [&](auto stored) {
-        convert_run(views->at<decltype(stored)>() + offsets[0], views->strides[last], buffers[0], 1, n);
-      });
-    }
-    // Move on by n, carrying into the outer axes like an odometer.
-    for (Index axis = last, step = n; axis >= 0; --axis, step = 1) {
-      const bool carries = position[axis] + step == views->shape[axis];
-      if (carries) step = -position[axis];
-      position[axis] += step;
-      for (int v = 0; v < 4; ++v) offsets[v] += step * views[v].strides[axis];
-      if (!carries) break;
-    }
-  }
+// On int32 these are computed in double, which holds every result that fits and shows those that do not.
+bool may_overflow(Function f) {
+  using F = Function;
+  return f == F::add || f == F::sub || f == F::mul || f == F::mulAdd || f == F::neg || f == F::abs;
 }
 
 bool is_dense_float(const View& view) {
@@ -95,13 +159,14 @@ bool is_dense_float(const View& view) {
 // One run of contiguous float32, for which working out how to walk it would take longer than the walk.
 bool try_one_run(const Map& k) {
   const Index n = k.y.count();
-  if (n > kRun || !is_dense_float(k.y)) return false;
-  alignas(64) float constants[3][kRun];
+  if (n > kTile || !is_dense_float(k.y)) return false;
+  alignas(64) float constants[3][kTile];
   const float* runs[3];
   for (int v = 0; v < 3; ++v) {
     if (!is_dense_float(k.inputs[v])) return false;
-    runs[v] = k.inputs[v] ? k.inputs[v].at<float>() : constants[v];
-    for (Index i = 0; !k.inputs[v] && i < n; i += kLanes<float>) store<float>(constants[v] + i, float(k.constants[v]));
+    const bool filled = !k.inputs[v] && !is_zero(k.constants[v]);
+    if (filled) read_patch(constants[v], &k.constants[v], {1, n, 0, 0});
+    runs[v] = k.inputs[v] ? k.inputs[v].at<float>() : filled ? constants[v] : kZeros<float>;
   }
   map_row<float>(k.function)(k.y.at<float>(), runs[0], runs[1], runs[2], n);
   return true;
@@ -121,14 +186,13 @@ template MapRow<double> map_row(Function);
 template MapRow<int32_t> map_row(Function);
 
 void run(const Map& k) {
-  if (try_one_run(k)) return;
-  View views[4] = {k.y, k.inputs[0], k.inputs[1], k.inputs[2]};
-  coalesce(views, 4);
+  if (try_one_run(k) || k.y.count() == 0) return;
+  const Plan plan(k);
   const DType type = working_type(k);
-  const auto range = type == DType::Float64 ? map_range<double>
-                     : type == DType::Int32 ? map_range<int32_t>
-                                            : map_range<float>;
-  parallel_ranges(k.y.count(), 1, [&](Index begin, Index end) { range(k, views, begin, end); });
+  const auto tiles = type == DType::Float32                              ? map_tiles<float>
+                     : type == DType::Int32 && !may_overflow(k.function) ? map_tiles<int32_t>
+                                                                         : map_tiles<double>;
+  parallel_ranges(plan.tiles(), plan.rows * plan.columns, [&](Index begin, Index end) { tiles(k, plan, begin, end); });
 }
 
 }  // namespace heed::cpu::HEED_ISA

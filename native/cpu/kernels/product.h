@@ -87,4 +87,7 @@ void multiply_amx(Product<float> product);
 template <class T, class S = T>
 void pack(T* to, Index stride, Matrix<S> from, Index rows, Index columns);
 
+// A batch of matrices of a few rows and columns each. False if they are larger.
+bool try_small_products(const Gemm&);
+
 }  // namespace heed::cpu::HEED_ISA

@@ -28,21 +28,35 @@ HEED_INLINE T sum_row(Index n, Term term) {
 }
 
 // What softmax subtracts from a row: its maximum, or 0 if it holds nothing but −∞.
-template <class T>
-HEED_INLINE T softmax_shift(const T* x, Index n) {
+template <class S, class T = Wide<S>>
+HEED_INLINE T softmax_shift(const S* x, Index n) {
   const T top = fold_row<T>(
       n, -kInfinity<T>, [=](auto at) { return at(x); }, [](auto a, auto b) { return max(a, b); });
   return top == -kInfinity<T> ? 0 : top;
 }
 
 // Σ exp(x − shift), with the terms left in y unless it is null.
-template <class T>
-HEED_INLINE T sum_exp(T* y, const T* x, Index n, T shift) {
+template <class T, class S>
+HEED_INLINE T sum_exp(T* y, const S* x, Index n, T shift) {
   return sum_row<T>(n, [=](auto at) HEED_INLINE_LAMBDA {
     const Vec<T> e = exp_negative(at(x) - shift);
     if (y) at.set(y, e);
     return e;
   });
 }
+
+// Where a row's terms wait between two passes: in the output itself, unless that would round them.
+template <class S>
+class Terms {
+ public:
+  explicit Terms(Index n) : wide_(std::is_same_v<S, BFloat16> ? n : 0) {}
+  Wide<S>* beside([[maybe_unused]] S* output) const {
+    if constexpr (std::is_same_v<S, BFloat16>) return output ? wide_.get() : nullptr;
+    return reinterpret_cast<Wide<S>*>(output);
+  }
+
+ private:
+  Scratch<Wide<S>> wide_;
+};
 
 }  // namespace heed::cpu::HEED_ISA

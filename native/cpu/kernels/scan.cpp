@@ -36,13 +36,12 @@ void scan(const Scan& k, Index outer, Index column, Index width) {
 void run(const Scan& k) {
   if (k.x.count() == 0) return;
   const Index inner = k.x.shape[2], strips = ceil_div(inner, kStrip);
-  const auto all = [&](auto zero) {
+  with_number_type(k.x, [&](auto zero) {
     parallel_each(k.x.shape[0] * strips, 2 * k.x.shape[1] * least(inner, kStrip), [&](Index task) {
       const Index outer = strips == 1 ? task : task / strips, column = (task - outer * strips) * kStrip;
       scan<decltype(zero)>(k, outer, column, least(kStrip, inner - column));
     });
-  };
-  k.x.dtype == DType::Int32 ? all(int32_t{}) : with_stored_type(k.x, all);
+  });
 }
 
 }  // namespace heed::cpu::HEED_ISA

@@ -5,46 +5,54 @@
 namespace heed::cpu::HEED_ISA {
 namespace {
 
-template <class T>
-void softmax(T* y, const T* x, Index n, bool logarithm) {
+template <class S, class T>
+void softmax(S* y, T* terms, const S* x, Index n, bool logarithm) {
   const T shift = softmax_shift(x, n);
   if (logarithm) {
     const T sum = sum_exp<T>(nullptr, x, n, shift), log_sum = sum == 0 ? 0 : T(::log(double(sum)));
     along<T>(n, [=](auto at) { at.set(y, at(x) - shift - log_sum); });
   } else {
-    const T sum = sum_exp(y, x, n, shift), inverse = sum == 0 ? 0 : 1 / sum;
-    along<T>(n, [=](auto at) { at.set(y, at(y) * inverse); });
+    const T sum = sum_exp(terms, x, n, shift), inverse = sum == 0 ? 0 : 1 / sum;
+    along<T>(n, [=](auto at) { at.set(y, at(terms) * inverse); });
   }
 }
 
-template <class T>
-void softmax_backward(T* dx, const T* dy, const T* y, Index n, bool logarithm) {
+template <class S, class T>
+void softmax_backward(S* dx, T* terms, const S* dy, const S* y, Index n, bool logarithm) {
   if (logarithm) {
     const T total = sum_row<T>(n, [=](auto at) { return at(dy); });
-    const T probability = sum_exp<T>(dx, y, n, 0);
-    if (probability != 0) along<T>(n, [=](auto at) { at.set(dx, at(dy) - at(dx) * total); });
+    if (sum_exp<T>(terms, y, n, 0) == 0) return clear(dx, n);
+    along<T>(n, [=](auto at) { at.set(dx, at(dy) - at(terms) * total); });
   } else {
     const T expected = sum_row<T>(n, [=](auto at) { return at(dy) * at(y); });
     along<T>(n, [=](auto at) { at.set(dx, at(y) * (at(dy) - expected)); });
   }
 }
 
+// Calls f(r, terms) for each row of `output`.
+template <class S, class F>
+void each_row(const View& output, const F& f) {
+  parallel_ranges(output.shape[0], 4 * output.shape[1], [&](Index begin, Index end) {
+    const Terms<S> terms(output.shape[1]);
+    for (Index r = begin; r < end; ++r) f(r, terms.beside(output.at<S>(r)));
+  });
+}
+
 }  // namespace
 
 void run(const Softmax& k) {
-  with_real_type(k.x, [&](auto zero) {
-    using T = decltype(zero);
-    const Index n = k.x.shape[1];
-    parallel_each(k.x.shape[0], 4 * n, [&](Index r) { softmax(k.y.at<T>(r), k.x.at<T>(r), n, k.log); });
+  with_stored_type(k.x, [&](auto zero) {
+    using S = decltype(zero);
+    each_row<S>(k.y, [&](Index r, Wide<S>* terms) { softmax(k.y.at<S>(r), terms, k.x.at<S>(r), k.x.shape[1], k.log); });
   });
 }
 
 void run(const SoftmaxBackward& k) {
-  with_real_type(k.y, [&](auto zero) {
-    using T = decltype(zero);
-    const Index n = k.y.shape[1];
-    parallel_each(k.y.shape[0], 2 * n,
-                  [&](Index r) { softmax_backward(k.dx.at<T>(r), k.dy.at<T>(r), k.y.at<T>(r), n, k.log); });
+  with_stored_type(k.y, [&](auto zero) {
+    using S = decltype(zero);
+    each_row<S>(k.dx, [&](Index r, Wide<S>* terms) {
+      softmax_backward(k.dx.at<S>(r), terms, k.dy.at<S>(r), k.y.at<S>(r), k.y.shape[1], k.log);
+    });
   });
 }
 

@@ -311,6 +311,7 @@ HEED_INLINE void add_product(Vec<T>& sum, Vec<T> a, Vec<T> b) {
   }
 }
 
+#if defined(__AVX512F__)
 // For those products, and only where they run: a and b as bfloat16s, with a's in the low half of each lane.
 template <class T>
 HEED_INLINE Vec<T> pair_up(Vec<T> a, Vec<T> b) {
@@ -327,6 +328,12 @@ HEED_INLINE void store_pairs(T* p, Vec<T> v) {
   typedef T Half __attribute__((vector_size(kVectorBytes / 2), aligned(alignof(T))));
   asm("vcvtneps2bf16 %1, %0" : "=v"(*reinterpret_cast<Half*>(p)) : "v"(v.raw));
 }
+#else
+template <class T>
+Vec<T> pair_up(Vec<T> a, Vec<T> b);
+template <class T>
+void store_pairs(T* p, Vec<T> v);
+#endif
 
 using Words = Vec<uint32_t>;
 

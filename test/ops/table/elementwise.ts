@@ -1,11 +1,51 @@
 import { ops } from "../../helpers.js";
 import { large, row } from "./row.js";
 
-const ANYWHERE = ["neg", "abs", "exp", "sin", "cos", "tanh", "sigmoid", "relu", "gelu", "silu"];
+const ANYWHERE = [
+  "neg",
+  "abs",
+  "exp",
+  "sin",
+  "cos",
+  "tanh",
+  "sigmoid",
+  "relu",
+  "gelu",
+  "silu",
+  "erf",
+  "expm1",
+  "softplus",
+];
 
 export const elementwise = [
   ...ANYWHERE.map((op) => row(op, (t) => [t.real([2, 19], -3, 3)], ops[op])),
-  ...["log", "sqrt"].map((op) => row(op, (t) => [t.real([2, 19], 0.2, 4)], ops[op])),
+  ...["log", "sqrt", "rsqrt", "log1p"].map((op) => row(op, (t) => [t.real([2, 19], 0.2, 4)], ops[op])),
+  // Halfway between the jumps of all four, where finite differences see none.
+  ...["sign", "floor", "ceil", "round"].map((op) =>
+    row(
+      op,
+      (t) => [t.distinct([19])],
+      (x) =>
+        x
+          .add(1 / 16)
+          [op]()
+          .mul(x),
+    ),
+  ),
+  ...[-2, -1, -0.5, 0.5].map((power) => row(`pow ${power}`, (t) => [t.real([9], 0.5, 2), power], ops.pow)),
+  row("maskedFill", (t) => [t.real([3, 4]), t.mask([4]), t.real([])], ops.maskedFill),
+  row("maskedSelect", (t) => [t.real([3, 4]), t.mask([4])], ops.maskedSelect),
+  ...["tril", "triu"].map((op) => row(op, (t) => [t.real([2, 3, 4]), 1], ops[op])),
+  ...["mseLoss", "binaryCrossEntropy", "klDivergence"].flatMap((op) =>
+    ["mean", "none"].map((reduction) =>
+      row(`${op}, ${reduction}`, (t) => [t.real([2, 5], -3, 3), t.real([2, 5], 0.1, 1), { reduction }], ops[op]),
+    ),
+  ),
+  row(
+    "klDivergence, of logarithms",
+    (t) => [t.real([2, 5]), t.real([2, 5]), { reduction: "batchmean", logTarget: true }],
+    ops.klDivergence,
+  ),
   ...["add", "sub", "mul", "div", "pow", "maximum", "minimum"].flatMap((op) => [
     row(op, (t) => [t.real([2, 9], 0.5, 2), t.real([2, 9], 0.5, 2)], ops[op]),
     row(`${op}, both sides broadcast`, (t) => [t.real([2, 1, 3], 0.5, 2), t.real([4, 1], 0.5, 2)], ops[op]),

@@ -12,6 +12,8 @@ export const table = [...elementwise, ...shapes, ...reductions, ...products, ...
 /** The exports of heed, heed/nn and heed/models that have no gradient to check. Every other one needs a row. */
 export const NOT_DIFFERENTIABLE = [
   ...["eq", "ne", "lt", "le", "gt", "ge", "logicalAnd", "logicalOr", "logicalNot", "argmax", "oneHot"],
+  ...["argmin", "any", "all", "isNaN", "isFinite", "allClose", "zerosLike", "onesLike", "eye", "linspace"],
+  ...["randint", "randperm", "multinomial"],
   ...["Tensor", "tensor", "zeros", "ones", "full", "arange", "rand", "randn"],
   ...[
     "defineOp",

@@ -1,4 +1,4 @@
-import { crossEntropy, linear, linearCrossEntropy, matmul } from "../../../src/index.js";
+import { crossEntropy, einsum, linear, linearCrossEntropy, matmul } from "../../../src/index.js";
 import { large, row } from "./row.js";
 
 const SMALL = [
@@ -67,6 +67,17 @@ export const products = [
   ),
   large("matmul, batches shared between threads", (t) => [t.real([3, 1, 41, 50]), t.real([3, 50, 39])], matmul),
 
+  ...Object.entries({
+    "bhqd,bhkd->bhqk": [
+      [2, 1, 2, 3],
+      [2, 2, 2, 3],
+    ],
+    "...i,...i": [[2, 3], [3]],
+    "ii,ij,k->kj": [[3, 3], [3, 2], [2]],
+  }).map(([equation, shapes]) =>
+    row(`einsum ${equation}`, (t) => [equation, ...shapes.map((shape) => t.real(shape))], einsum),
+  ),
+
   row("linear", (t) => [t.real([2, 3, 4]), t.real([5, 4]), t.real([5])], linear),
   row("linear, of a vector with no bias", (t) => [t.real([4]), t.real([5, 4])], linear),
   row("linear, some of its outputs", (t) => [...layer(t, 3, 4, 5), { outputs: [1, 4], activation: "gelu" }], linear),
@@ -109,6 +120,16 @@ export const products = [
       ),
     ];
   }),
+  row(
+    "crossEntropy, with a weight for each class",
+    (t) => [t.real([5, 3], -3, 3), t.ids([5], 3), t.constant([3], 0.5, 2)],
+    (x, ids, weight) => crossEntropy(x, ids, { weight, labelSmoothing: 0.1, ignoreIndex: 1 }),
+  ),
+  row(
+    "crossEntropy, against probabilities",
+    (t) => [t.real([2, 2, 3], -3, 3), t.real([2, 2, 3], 0, 1), { labelSmoothing: 0.1 }],
+    crossEntropy,
+  ),
   row("crossEntropy, of one row with no smoothing", (t) => [t.real([19], -3, 3), t.ids([], 19)], crossEntropy),
   large("crossEntropy, shared between threads", (t) => [t.real([21, 1003], -6, 6), t.ids([21], 1003)], crossEntropy),
   large(

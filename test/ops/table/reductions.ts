@@ -9,6 +9,13 @@ export const reductions = [
     row(`${op}, keeping the axis`, (t) => [t.distinct([2, 3, 4]), 1, { keepDims: true }], ops[op]),
     row(`${op} of a scalar`, (t) => [t.real([])], ops[op]),
   ]),
+  ...["variance", "std", "norm"].flatMap((op) => [
+    row(`${op} of everything`, (t) => [t.real([3, 4])], ops[op]),
+    row(`${op}, keeping the axes`, (t) => [t.real([2, 3, 4]), [0, 2], { keepDims: true }], ops[op]),
+  ]),
+  ...[0, 1, -1].map((axis) => row(`cumsum along ${axis}`, (t) => [t.real([2, 3, 4]), axis], ops.cumsum)),
+  large("cumsum, of long rows", (t) => [t.real([3, 1100]), 1], ops.cumsum),
+  large("cumsum, over several strips of columns", (t) => [t.real([35, 530]), 0], ops.cumsum),
   large("sum, of one row split between threads", (t) => [t.real([50021])], ops.sum),
   large("sum, of columns split between threads", (t) => [t.real([1201, 37]), 0], ops.sum),
   large("mean, over several strips of columns", (t) => [t.real([2, 19, 1100]), 1], ops.mean),

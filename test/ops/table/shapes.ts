@@ -40,6 +40,31 @@ export const shapes = [
     (t) => [t.real([2, 3]), t.real([2, 3])],
     (a, b) => heed.stack([a, b, a], -1),
   ),
+  row("slice, with a step", (t) => [t.real([2, 8]), 1, 1, -1, 3], heed.slice),
+  row("flatten", (t) => [t.real([2, 3, 2]), 1], heed.flatten),
+  row(
+    "chunk",
+    (t) => [t.real([2, 5])],
+    (x) => heed.mul(...x.chunk(3, 1).slice(0, 2)),
+  ),
+  row("flip", (t) => [t.real([2, 3, 4]), [0, -1]], heed.flip),
+  row("pad", (t) => [t.real([2, 3]), 1, 2, 1, 0.5], heed.pad),
+  row("pad, cutting one end", (t) => [t.real([3, 2]), 0, -1, 2], heed.pad),
+  row("repeatInterleave", (t) => [t.real([2, 3]), 2, 0], heed.repeatInterleave),
+  row("repeatInterleave, by a list", (t) => [t.real([2, 3]), [2, 0, 3], 1], heed.repeatInterleave),
+  ...[false, true].map((descending) =>
+    row(
+      `sort, descending ${descending}`,
+      (t) => [t.distinct([2, 5, 3])],
+      (x) => x.sort(1, { descending }).values,
+    ),
+  ),
+  row("scatterAdd", (t) => [t.real([2, 3, 2]), 1, t.ids([2, 5, 2], 3), t.real([2, 5, 2])], heed.scatterAdd),
+  row(
+    "scatterAdd, from a corner into a corner",
+    (t) => [t.real([2, 3, 3]), 0, t.ids([3, 2, 2], 2), t.real([4, 2, 3])],
+    heed.scatterAdd,
+  ),
   row("gather", (t) => [t.real([2, 3, 4]), 1, t.ids([2, 5, 4], 3)], heed.gather),
   row("gather, from part of the other axes", (t) => [t.real([3, 4]), -1, t.ids([2, 6], 4)], heed.gather),
   ...[0, 1, -1].map((axis) =>
