@@ -62,6 +62,7 @@ class Addon : public Napi::Addon<Addon> {
     exports["gpuKernels"] = strings(env, gpu_kernels);
     exports["functions"] = strings(env, functions);
     exports["instructionSets"] = strings(env, cpu::instruction_sets());
+    exports["fastBfloat16"] = cpu::has_fast_avx512_bf16() || cpu::has_amx();
     exports["maxThreads"] = cpu::kMaxThreads;
     exports["agingSeconds"] = kAgingSeconds;
     exports["builder"] = HEED_BUILDER;

@@ -121,6 +121,16 @@ auto cross_entropy(Reader& r) {
                       whole_number(r.number(), INT32_MIN, INT32_MAX)};
 }
 
+auto linear_cross_entropy(Reader& r) {
+  const LinearCrossEntropy k{r.view("r"),     r.optional("rD"), r.optional("vD"),
+                             r.view("rD"),    r.view("vD"),     r.view("r", Types::Int32),
+                             r.optional("r"), r.number(),       whole_number(r.number(), INT32_MIN, INT32_MAX)};
+  for (const View& wide : {k.losses, k.dx, k.dweight, k.dlosses})
+    require(wide.dtype != DType::BFloat16, "types differ");
+  require(k.x.dtype == k.weight.dtype && k.weight.count() > 0 && k.weight.shape[0] <= 1 << 24, "a weight does not fit");
+  return k;
+}
+
 auto dropout(Reader& r) { return Dropout{r.view("rN"), r.view("rN"), r.optional("rN"), dropout_mask(r)}; }
 
 auto random(Reader& r) {
@@ -259,6 +269,7 @@ const std::vector<Signature>& signatures() {
       signature<layer_norm>("layerNorm"),
       signature<layer_norm_backward>("layerNormBackward"),
       signature<cross_entropy>("crossEntropy"),
+      signature<linear_cross_entropy>("linearCrossEntropy"),
       signature<dropout>("dropout"),
       signature<random>("random"),
       signature<gather>("gather"),

@@ -167,6 +167,14 @@ struct CrossEntropy {
   HEED_ALIKE(1, dlogits, logits)
 };
 
+// CrossEntropy for the logits x[r, D] · weight[v, D]ᵀ, with the gradients of those two if they are asked for. They have
+// one type, and none of the outputs is bfloat16.
+struct LinearCrossEntropy {
+  View losses, dx, dweight, x, weight, targets, dlosses;
+  double smoothing;
+  Index ignored;
+};
+
 // y[r, N] = dropout(x) + residual. It is its own backward.
 struct Dropout {
   View y, x, residual;
@@ -290,7 +298,7 @@ struct Collective {
   X(Map) X(Reduce) X(Scan) X(Rotary) X(Gemm) X(Softmax) X(SoftmaxBackward) \
   X(LayerNorm) X(LayerNormBackward) X(CrossEntropy) X(Dropout) X(Random) X(Gather) X(ScatterAdd) \
   X(TopK) X(Attention) X(AttentionBackward) X(AttentionStep) X(Adam)
-#define HEED_CPU_KERNELS(X) X(Pack) X(Unpack) X(PackedProduct)
+#define HEED_CPU_KERNELS(X) X(Pack) X(Unpack) X(PackedProduct) X(LinearCrossEntropy)
 // clang-format on
 
 #define HEED_X(Name) Name,

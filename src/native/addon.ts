@@ -29,6 +29,8 @@ interface Addon {
   readonly gpuKernels: readonly string[];
   readonly functions: readonly string[];
   readonly instructionSets: readonly string[];
+  /** Whether the AVX-512 kernels multiply bfloat16 faster than float32 here. */
+  readonly fastBfloat16: boolean;
   readonly maxThreads: number;
   readonly agingSeconds: number;
   readonly builder: string;

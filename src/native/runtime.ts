@@ -33,6 +33,9 @@ addon.openCpu(simd);
 // Kernel launches age the memory pools too, but an idle process makes none.
 setInterval(() => addon.ageMemory(addon.agingSeconds), 500 * addon.agingSeconds).unref();
 
+/** Whether the CPU kernels in use multiply bfloat16 faster than float32. */
+export const fastBfloat16: boolean = simd === "avx512" && addon.fastBfloat16;
+
 let threads = 1;
 
 function useThreads(who: string, count: number, given: unknown): void {

@@ -1,7 +1,9 @@
 // Cross-entropy with label smoothing (section 5.4 of the paper), alone and fused with the product that makes the logits.
 
 import { defineOp, type Gradient } from "../autograd/graph.js";
+import { hasKernel } from "../native/devices.js";
 import { launch } from "../native/launch.js";
+import { countOperations } from "../native/observers.js";
 import { tensor } from "../tensor/create.js";
 import { accumulatorOf, BYTES, checkValue, type DType, describe, isFloating } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
@@ -188,6 +190,14 @@ function chunkRows({ shape: [rows, width], device }: Tensor): number {
   return Math.ceil(rows / Math.ceil(rows / Math.max(256, device === "cpu" ? width : Math.min(16 * width, 8192))));
 }
 
+/** Up to this width the logits cost as much to store as to compute, and the kernel that keeps them in cache is quicker. */
+const NARROW = 256;
+
+function inTiles(x: Tensor, { shape: [classes, width], dtype }: Tensor): boolean {
+  const fits = width > 0 && width <= NARROW && classes > 0 && classes <= 2 ** 24;
+  return fits && x.dtype === dtype && hasKernel(x.device, "linearCrossEntropy");
+}
+
 /** The losses of x · weightᵀ a chunk of rows at a time, and, given each row's gradient, those of x and weight. */
 function sweep(
   [input, table, targets]: readonly Tensor[],
@@ -199,7 +209,8 @@ function sweep(
   const [rows, classes] = [x.shape[0], weight.shape[0]];
   const wide = { dtype: accumulatorOf(x.dtype), device: x.device };
   const losses = kernels.empty([rows], wide);
-  const dx = wants[0] ? kernels.empty(x.shape, input) : null;
+  const tiled = inTiles(x, weight);
+  const dx = wants[0] ? kernels.empty(x.shape, tiled ? wide : input) : null;
   const dweight = wants[1]
     ? rows > 0
       ? kernels.empty(weight.shape, wide)
@@ -207,19 +218,24 @@ function sweep(
     : null;
   const labels = targets.reshape([rows]);
   const pitch = (Math.ceil((classes * BYTES[x.dtype]) / LINE_BYTES) * LINE_BYTES) / BYTES[x.dtype];
-  for (let first = 0, step = chunkRows(x); first < rows; first += step) {
+  const { labelSmoothing, ignoreIndex } = settings;
+  if (tiled) {
+    countOperations(() => 2 * rows * weight.size * (1 + Number(Boolean(dx)) + Number(Boolean(dweight))));
+    const operands = [dx ?? undefined, dweight ?? undefined, kernels.rows(x), kernels.rows(weight), labels, dlosses];
+    launch("linearCrossEntropy", losses, ...operands, labelSmoothing, ignoreIndex);
+  }
+  for (let first = 0, step = chunkRows(x); !tiled && first < rows; first += step) {
     scope(() => {
       const chunk = (whole: Tensor): Tensor => kernels.narrow(whole, 0, first, Math.min(step, rows - first));
       const padded = kernels.empty([chunk(x).shape[0], pitch], x);
       const logits = kernels.gemm(kernels.narrow(padded, 1, 0, classes), chunk(x), kernels.transposed(weight));
       const [dlogits, scales] = dlosses ? [logits, chunk(dlosses)] : [];
-      const { labelSmoothing, ignoreIndex } = settings;
       launch("crossEntropy", chunk(losses), dlogits, logits, chunk(labels), scales, labelSmoothing, ignoreIndex);
       if (dx) kernels.gemm(chunk(dx), logits, weight);
       if (dweight) kernels.gemm(dweight, kernels.transposed(logits), chunk(x), { accumulate: first > 0 });
     });
   }
-  return { losses, gradients: [dx?.reshape(input.shape) ?? null, dweight?.to(table.dtype) ?? null] };
+  return { losses, gradients: [dx?.reshape(input.shape).to(input.dtype) ?? null, dweight?.to(table.dtype) ?? null] };
 }
 
 const linearCrossEntropyOp = fused(

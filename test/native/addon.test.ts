@@ -115,6 +115,9 @@ function recordCommands() {
     const matrix = new PackedMatrix(weight.detach(), format);
     matrix.linear(matrix.rows(ints([0, 4])), zeros([5]), { outputs: [1, 4] });
   }
+  x.detach()
+    .linearCrossEntropy(weight, ints([0, 4, -100]))
+    .backward();
   heed.rotary(tokens, [0, 1, 2]);
   launch("scan", zeros([1, 3, 1]), zeros([1, 3, 1]), false);
   heed.capture(() => heed.rand([3]))();

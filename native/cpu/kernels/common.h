@@ -14,7 +14,12 @@ HEED_CPU_KERNELS(HEED_X)
 #undef HEED_X
 void run(const AdamTensor&);
 
-// A product whose a and b are bfloat16 and whose other operands are float32. False if it must be widened first.
+// Whether this build and this processor multiply bfloat16 faster than float32.
+HEED_INLINE bool multiplies_bfloat16() { return kPairs && (has_fast_avx512_bf16() || has_amx()); }
+
+// Whether a product rounds c to bfloat16 itself, a few rows at a time, and reads its operand so.
+bool rounds_output(const Gemm&);
+// A product whose a and b are bfloat16. False if those must be widened first.
 bool try_bfloat16(const Gemm&);
 // One whose a and b are float32 in name, each element being two bfloat16s that are neighbours in depth.
 void run_paired(const Gemm&);

@@ -28,9 +28,21 @@ struct Task {
   bool accumulate;
   MapRow<T> activation;
   bool paired;
+  Matrix<BFloat16> narrow_c = {}, narrow_operand = {};  // in place of c and the operand, if rounds_output
 
   void activate(Index begin, Index end) const {
     for (Index i = begin; activation && i < end; ++i) activation(c.at(i), c.at(i), operand.at(i), c.at(i), columns);
+  }
+
+  // Finishes row i of a bfloat16 c from its sums. `spare` has room for a row.
+  void round(Index i, T* sums, T* spare) const {
+    if constexpr (kSingle<T>) {
+      BFloat16* const to = narrow_c.at(i);
+      if (accumulate) along<T>(columns, [=](auto at) { at.set(sums, at(sums) + at(to)); });
+      if (narrow_operand.data) along<T>(columns, [&](auto at) { at.set(spare, at(narrow_operand.at(i))); });
+      if (activation) activation(sums, sums, narrow_operand.data ? spare : sums, sums, columns);
+      along<T>(columns, [=](auto at) { at.set(to, at(sums)); });
+    }
   }
 };
 
@@ -55,6 +67,11 @@ void blocked(const Task<T>& t) {
   const Index width = round_up(t.columns, kTileColumns<T>);
   const Scratch<T> packed_b(block * width), packed_a(chunk_rows * a_stride), bias(width);
   if (t.bias) pack(bias.get(), 0, {const_cast<T*>(t.bias), 0, 1}, 1, t.columns);
+
+  // A bfloat16 c is summed here: a chunk at a time, or all of it if that takes several passes.
+  const bool narrow = t.narrow_c.data, passes = block < t.depth;
+  const Index sums_stride = width + 64 / sizeof(T);
+  const Scratch<T> sums(narrow ? (1 + (passes ? t.rows : chunk_rows)) * sums_stride : 0);
 
   Lookahead ahead((chunk_rows + width) * (block * sizeof(T) / 64 + 2) + 2 * block);
   const Index chunks = ceil_div(t.rows, chunk_rows);
@@ -83,13 +100,16 @@ void blocked(const Task<T>& t) {
                   deepest ? least(t.columns, t.columns_beyond) : t.columns);
       }
       const T* const start = t.bias && k == 0 ? bias.get() : nullptr;
-      const Product<T> part{t.c.from(i), a, b, rows, t.columns, depth, t.accumulate || k > 0, start, &ahead, t.paired};
+      const Matrix<T> c = narrow ? Matrix<T>{sums + (1 + (passes ? i : 0)) * sums_stride, sums_stride, 1} : t.c.from(i);
+      const bool adds = (t.accumulate && !narrow) || k > 0;
+      const Product<T> part{c, a, b, rows, t.columns, depth, adds, start, &ahead, t.paired};
       if constexpr (kSingle<T>) {
         amx ? multiply_amx(part) : multiply(part);
       } else {
         multiply(part);
       }
-      if (deepest) t.activate(i, i + rows);
+      if (deepest && !narrow) t.activate(i, i + rows);
+      for (Index r = 0; deepest && narrow && r < rows; ++r) t.round(i + r, c.at(r), sums);
     }
   }
 }
@@ -169,6 +189,13 @@ struct Grid {
 
 enum Method { kBlocked, kByDots, kUnpacked };
 
+// Where c is small beside a and b, each thread sums a part of the depth, so that no two read the same operands.
+template <class T>
+bool splits_depth(Method method, Index batches, Index m, Index n, Index depth) {
+  return method != kByDots && batches == 1 && depth >= 2 * (method == kUnpacked ? 8 * m : most(m, n)) &&
+         m * n * Index(sizeof(T)) <= l2_bytes() / 2;
+}
+
 template <class T>
 Grid plan(Method method, Index batches, Index m, Index n, Index depth, Index block_depth, Index threads) {
   // A packed block of b takes half of L2. But each block costs a pass over a, so beside a large a it may spill into L3,
@@ -179,10 +206,7 @@ Grid plan(Method method, Index batches, Index m, Index n, Index depth, Index blo
   const Index panel_bytes = most(16, least(depth, block_depth)) * kTileColumns<T> * sizeof(T);
   Grid grid;
   if (method == kBlocked) grid.across = ceil_div(panels, most(1, block_bytes / panel_bytes));
-  // Where c is small beside a and b, each thread sums a part of the depth, so that no two read the same operands.
-  const bool small_c =
-      depth >= 2 * (method == kUnpacked ? 8 * m : most(m, n)) && m * n * Index(sizeof(T)) <= l2_bytes() / 2;
-  if (method != kByDots && batches == 1 && small_c) {
+  if (splits_depth<T>(method, batches, m, n, depth)) {
     for (Index deep = 2; deep <= least(threads, depth / 256); ++deep) grid.deep = threads % deep ? grid.deep : deep;
   }
   // Beyond that, cut the longer side until the threads have equal shares. But a shallow product does little more than
@@ -253,14 +277,28 @@ void gemm(const Gemm& g) {
     Task<T> t = whole(task / grid.tasks());
     if (grid.deep > 1) t.activation = nullptr;
     if (z > 0) t.c = {parts + (z - 1) * m * n, n, 1}, t.bias = nullptr, t.accumulate = false;
-    compute({t.c.from(i, j), t.a.from(i, k), t.b.from(k, j), t.operand.from(i, j), t.bias ? t.bias + j : nullptr,
-             row(y + 1) - i, column(x + 1) - j, depth * (z + 1) / grid.deep - k, t.block_depth, n - column(x + 1),
-             t.accumulate, t.activation, Paired});
+    t.a = t.a.from(i, k), t.b = t.b.from(k, j), t.bias = t.bias ? t.bias + j : nullptr;
+    t.rows = row(y + 1) - i, t.columns = column(x + 1) - j, t.depth = depth * (z + 1) / grid.deep - k;
+    t.columns_beyond = n - column(x + 1);
+    if (g.c.dtype == DType::BFloat16) {
+      t.narrow_c = matrix<BFloat16>(g.c, task / grid.tasks()).from(i, j);
+      if (g.operand) t.narrow_operand = matrix<BFloat16>(g.operand, task / grid.tasks()).from(i, j);
+    } else {
+      t.c = t.c.from(i, j), t.operand = t.operand.from(i, j);
+    }
+    compute(t);
   });
   if (grid.deep > 1) add_parts<T>(whole(0), parts, grid.deep - 1);
 }
 
 }  // namespace
+
+bool rounds_output(const Gemm& k) {
+  const int axis = k.c.rank - 2;
+  const Index m = k.c.shape[axis], n = k.c.shape[axis + 1];
+  return k.c.dtype == DType::BFloat16 && (!k.operand || k.operand.dtype == DType::BFloat16) && m > kFewRows && n > 1 &&
+         !splits_depth<float>(kBlocked, k.c.count(axis), m, n, k.a.shape[axis + 1]);
+}
 
 void run(const Gemm& k) {
   if (try_small_products(k)) return;

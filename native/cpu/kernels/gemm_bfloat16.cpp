@@ -26,6 +26,15 @@ class Pairs {
       const uint16_t* const high = whole ? low + x.strides[deep] : low;
       const uint32_t mask = whole ? ~0u : 0xffff;
       uint32_t* const to = copy_ + row * width;
+      if (step == 1) {
+        along<float>(width, [&](auto at) {
+          const auto bits = [&](const uint16_t* from) {
+            return Words::Raw(at(reinterpret_cast<const BFloat16*>(from)).raw);
+          };
+          at.set(reinterpret_cast<float*>(to), Vec<float>::Raw((bits(low) >> 16 | bits(high)) & mask));
+        });
+        return;
+      }
       for (Index j = 0, n = width, by = step; j < n; ++j) to[j] = (low[j * by] | uint32_t(high[j * by]) << 16) & mask;
     });
   }
@@ -58,8 +67,7 @@ class Pairs {
 }  // namespace
 
 bool try_bfloat16(const Gemm& k) {
-  if (!kPairs || k.a.dtype != DType::BFloat16 || k.b.dtype != DType::BFloat16) return false;
-  if (!has_fast_avx512_bf16() && !has_amx()) return false;
+  if (!multiplies_bfloat16() || k.a.dtype != DType::BFloat16 || k.b.dtype != DType::BFloat16) return false;
   const Pairs a(k.a, k.a.rank - 1), b(k.b, k.b.rank - 2);
   run_paired({k.c, a.view, b.view, k.bias, k.activation, k.accumulate, k.operand});
   return true;

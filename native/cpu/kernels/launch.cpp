@@ -60,7 +60,12 @@ struct Launcher {
   void operator()(Gemm k) {
     if (k.sums) (*this)(sums_of(k));
     const auto multiply = [&] { try_bfloat16(k) ? void() : widen(k, 0, k.a, k.b); };
+    if (rounds_output(k)) return widened(multiply, 0, false, k.bias);
     widened(multiply, 1, !k.accumulate, k.c, k.bias, k.operand);
+  }
+  void operator()(LinearCrossEntropy k) {
+    const Index odd = k.x.shape[1] | k.weight.strides[0] | reinterpret_cast<uintptr_t>(k.weight.data) / 2;
+    multiplies_bfloat16() && odd % 2 == 0 ? run(k) : widen(k, 0, k.x, k.weight);
   }
   void operator()(Attention k) {
     if (all_bfloat16(k.y, k.q, k.k, k.v)) return widen(k, 1, k.statistics);
