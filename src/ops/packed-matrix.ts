@@ -25,7 +25,7 @@ export type PackedFormat = keyof typeof FORMATS;
 const PANEL = 64;
 
 /**
- * The values that share a scale in int8. Larger blocks are quicker, but let one outlier spoil more of its neighbours.
+ * The values that are summed together, and in int8 share a scale. Larger blocks are quicker, but let one outlier spoil more of its neighbours.
  */
 const BLOCK = 128;
 

@@ -1,5 +1,6 @@
 // How a model is trained: the rates, the optimiser, the batches. An objective proposes, and the options overrule.
 import type { Device } from "../native/devices.js";
+import { fastBfloat16 } from "../native/runtime.js";
 import type { Settings, TrainOptions } from "./options.js";
 
 /** The parts of a recipe that a resumed run takes from its record, so that it goes on whatever the defaults become. */
@@ -35,7 +36,7 @@ export function choicesIn(options: object): Choices {
 
 /** The type of the activations, where nothing has chosen one. */
 export function defaultType(device: Device): Recipe["dtype"] {
-  return device === "cpu" ? "float32" : "bfloat16";
+  return device === "cpu" && !fastBfloat16 ? "float32" : "bfloat16";
 }
 
 /** An objective's own recipe, with the `chosen` parts in their place. */

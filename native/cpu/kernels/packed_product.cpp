@@ -1,8 +1,9 @@
 // y = activation(x · wᵀ + bias) for a PackedMatrix w. Bound by the multipliers, or with few rows by reading w.
 //
 // A task takes some rows, which stay in L2, past some panels. Each strip of rows sums one panel in registers, while it
-// asks for the next panel, and is finished while it is in L1. Every sum is taken in one order, so a row's result does
-// not depend on the others. For int8, x is first rounded in the same blocks as w, and each block's exact sum is scaled.
+// asks for the next panel, and is finished while it is in L1. Every sum is taken in the same blocks, so a row's result
+// does not depend on the others. For int8, x is first rounded in the same blocks as w, and each block's exact sum is
+// scaled.
 #include "cpu/kernels/int8.h"
 #include "cpu/kernels/product.h"
 
@@ -136,7 +137,7 @@ void task(const PackedProduct& k, const Left& x, Index row, Index rows, Index fi
   const Index depth = m.words.shape[1], strips = ceil_div(rows, kTileRows);
   alignas(64) float out[kTileRows * W], bias[W];
   for (Index panel = first_panel; panel < end_panel; ++panel) {
-    const Panel p{m.words.at<float>(panel), m.scales.at<float>(panel), depth, m.scales ? m.block / 4 : most(depth, 1)};
+    const Panel p{m.words.at<float>(panel), m.scales.at<float>(panel), depth, m.block >> int(m.format)};
     // Its columns that y has.
     const Index begin = most(k.first, panel * W), count = least(k.first + k.y.shape[1], (panel + 1) * W) - begin;
     clear(bias, W);
