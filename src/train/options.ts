@@ -128,7 +128,10 @@ export const optionsSchema = z.strictObject({
   average: count("save the mean of the weights after the last n epochs (tiny: 1)"),
   seed: number(z.int({ error: "expected a whole number, 0 or more" }).min(0), "n", "(default: 1)"),
   device: text("name", "cpu, cuda or cuda:N (default: cpu)") as z.ZodOptional<z.ZodString & z.ZodType<Device, Device>>,
-  dtype: choice(["float32", "bfloat16"], "of the activations (default: bfloat16 where it is faster, or else float32)"),
+  dtype: choice(
+    ["float32", "bfloat16"],
+    "of the activations (default: bfloat16 on a GPU, and for a new Transformer where it is faster)",
+  ),
   profile: toggle("give the time, calls and GFLOP/s of each op when the run ends or is stopped"),
   /** Stops the run at the next step, with a checkpoint. */
   signal: z.instanceof(AbortSignal, { error: "expected an AbortSignal" }).optional(),

@@ -1,5 +1,4 @@
 // How a model is trained: the rates, the optimiser, the batches. An objective proposes, and the options overrule.
-import type { Device } from "../native/devices.js";
 import { fastBfloat16 } from "../native/runtime.js";
 import type { Settings, TrainOptions } from "./options.js";
 
@@ -34,14 +33,18 @@ export function choicesIn(options: object): Choices {
   return Object.fromEntries(Object.entries(options).filter(([key]) => (KEPT as readonly string[]).includes(key)));
 }
 
-/** The type of the activations, where nothing has chosen one. */
-export function defaultType(device: Device): Recipe["dtype"] {
-  return device === "cpu" && !fastBfloat16 ? "float32" : "bfloat16";
-}
-
-/** An objective's own recipe, with the `chosen` parts in their place. */
-export function settleRecipe(own: Omit<Recipe, "dtype">, chosen: Choices, { device }: Settings): Recipe {
-  const recipe = { dtype: defaultType(device), ...own, ...chosen };
+/**
+ * An objective's own recipe, with the `chosen` parts in their place. Activations are bfloat16 on a GPU; and on a CPU that
+ * is faster so, for a model that `bearsBfloat16`, which is to say that it has been shown to learn as well.
+ */
+export function settleRecipe(
+  own: Omit<Recipe, "dtype">,
+  chosen: Choices,
+  { device }: Settings,
+  bearsBfloat16 = false,
+): Recipe {
+  const dtype = device !== "cpu" || (fastBfloat16 && bearsBfloat16) ? "bfloat16" : "float32";
+  const recipe: Recipe = { dtype, ...own, ...chosen };
   // Early weights are so much worse than late ones that they spoil a mean.
   const most = chosen.average ? recipe.epochs : Math.ceil(recipe.epochs / 3);
   return { ...recipe, average: Math.min(recipe.average, most) };

@@ -1,6 +1,5 @@
 // The objective of a translator of heed's own: from scratch, or from a model directory.
 import { setImmediate } from "node:timers/promises";
-import { autocast } from "../autograd/mode.js";
 import type { RunSizes } from "../models/kind.js";
 import { SEARCH_TOKENS, search } from "../models/search.js";
 import {
@@ -131,7 +130,7 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
       ...(optimizer === "muon" && tiny && { ...TINY_MUON, dropout: this.pretrained ? dropout : TINY_MUON_DROPOUT }),
     };
     const warmup = tiny ? (steps: number) => Math.min(own.warmup, Math.ceil(steps / 5)) : own.warmup;
-    return settleRecipe({ ...own, warmup }, chosen, this.settings);
+    return settleRecipe({ ...own, warmup }, chosen, this.settings, kind === "transformer" && !this.pretrained);
   }
 
   async read(literal: boolean): Promise<Inputs<LoadedModel, Shared>> {
@@ -203,7 +202,7 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
     for (const indices of planBatches(corpus, { batchTokens: SEARCH_TOKENS })) {
       const { source, sourceOffsets, labels, targetOffsets } = packBatch(corpus, indices);
       const options = { beam: 1, longestTarget: trainedOn?.longestTarget };
-      const found = autocast(dtype, () => search(model, sentences(source, sourceOffsets), 1, options));
+      const found = search(model, sentences(source, sourceOffsets), 1, options);
       translations.push(...found.map(([best]) => tokenizer.decode(best?.ids ?? [])));
       references.push(...sentences(labels, targetOffsets).map((ids) => tokenizer.decode(ids)));
       await setImmediate();

@@ -14,7 +14,7 @@ export const pairs = writeScratch("pairs.tsv", Array.from({ length: 24 }, () => 
 
 /** An epoch is seven batches of unequal sizes, so its last round leaves some of two or three ranks with none. */
 export const SMALL = { pairs, dModel: 16, heads: 2, dFF: 16, layers: 1, dropout: 0, epochs: 3, average: 1 };
-Object.assign(SMALL, { optimizer: "adam", batchTokens: 20, lr: 0.01, warmup: 2, clipNorm: 1 });
+Object.assign(SMALL, { optimizer: "adam", dtype: "float32", batchTokens: 20, lr: 0.01, warmup: 2, clipNorm: 1 });
 
 let runs = 0;
 export const freshOut = () => join(scratch, `run-${runs++}`);
