@@ -5,12 +5,9 @@ import { fastest, type Results, workloadsFor } from "./results.js";
 const [HEED, PYTORCH] = ["#2a6fbb", "#e0802b"];
 
 /** Bars from 1 on a logarithmic scale, so that twice as fast and twice as slow look equally long. */
-function ratios(results: Results): object[] {
-  const targets = new Map(workloadsFor(results).map(({ name, target }) => [name, target?.ratio]));
-  const values = results.rows
-    .filter(({ ratio, suite }) => ratio && suite !== "lengths")
-    .map(({ name, ratio = 1 }) => ({ name, ratio, target: targets.get(name), label: `${ratio.toFixed(2)}×` }));
-  if (values.length === 0) return [];
+export function ratioBars(peer: string, rows: { name: string; ratio: number; target?: number }[]): object[] {
+  if (rows.length === 0) return [];
+  const values = rows.map((row) => ({ ...row, label: `${row.ratio.toFixed(2)}×` }));
   const marks = [1, ...values.flatMap(({ ratio, target = 1 }) => [ratio, target])];
   const [least, most] = [Math.min(...marks) / 1.1, Math.max(...marks) * 1.1];
   const ticks = [1 / 8, 1 / 4, 1 / 2, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 16, 32].filter((at) => least <= at && at <= most);
@@ -18,12 +15,12 @@ function ratios(results: Results): object[] {
     field,
     type: "quantitative",
     scale: { type: "log", domain: [least, most], nice: false },
-    axis: { title: "PyTorch's time ÷ heed's", values: ticks, labelExpr: "datum.value + '×'" },
+    axis: { title: `Time of ${peer} ÷ heed's`, values: ticks, labelExpr: "datum.value + '×'" },
   });
   const color = { condition: { test: "datum.ratio < 1", value: PYTORCH }, value: HEED };
   return [
     {
-      title: { text: "Speed beside PyTorch", subtitle: "Right of 1× heed is faster. A black tick is the target." },
+      title: { text: `Speed beside ${peer}`, subtitle: "Right of 1× heed is faster. A black tick is the target." },
       data: { values },
       width: 460,
       height: { step: 16 },
@@ -35,6 +32,15 @@ function ratios(results: Results): object[] {
       ],
     },
   ];
+}
+
+function ratios(results: Results): object[] {
+  const targets = new Map(workloadsFor(results).map(({ name, target }) => [name, target?.ratio]));
+  const rows = results.rows.filter(({ ratio, suite }) => ratio && suite !== "lengths");
+  return ratioBars(
+    "PyTorch",
+    rows.map(({ name, ratio = 1 }) => ({ name, ratio, target: targets.get(name) })),
+  );
 }
 
 /** From the `lengths` suite, in which only the length changes, or else from the like shapes of `attention`. */
@@ -75,7 +81,11 @@ export function chartOf(results: Results): Plot {
   const vconcat = [...ratios(results), ...lengths(results)];
   if (vconcat.length === 0) throw new Error("there is nothing to chart: it takes a --peer, or attention's rows");
   const { gpu, processor, simd, threads, dtype } = results;
-  const text = `${gpu ?? `${processor}, ${simd}, threads: ${threads}`}, ${dtype}`;
+  return stacked(vconcat, `${gpu ?? `${processor}, ${simd}, threads: ${threads}`}, ${dtype}`);
+}
+
+/** Panels one above another, with `text` in small print below. */
+export function stacked(vconcat: object[], text: string): Plot {
   const title = { text, orient: "bottom", anchor: "end", fontSize: 11, fontWeight: "normal" };
   return new Plot({ title, vconcat, spacing: 30, resolve: { scale: { color: "independent" } } });
 }

@@ -40,6 +40,10 @@ export class Child {
     this.#child = child;
   }
 
+  get pid(): number | undefined {
+    return this.#child.pid;
+  }
+
   async ask<Reply>(request: object, schema: z.ZodType<Reply>): Promise<Reply> {
     this.#child.stdin.write(`${JSON.stringify(request)}\n`);
     const { done, value: line } = await this.#replies.next();

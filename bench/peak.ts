@@ -1,4 +1,4 @@
-// Compiles and runs peak.cpp, which measures the most that the processor can multiply and add.
+// Compiles and runs peak.cpp, which measures the most that the processor can multiply and add, or read.
 import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { join } from "node:path";
@@ -18,9 +18,9 @@ function compile(simd: string): string {
   return output;
 }
 
-/** The peak in GFLOP/s just now, on the threads and the instruction set that heed is using. */
-export function measurePeak(dtype: string): number {
+/** The peak just now, on heed's threads and instruction set: in G operations a second, or for "read" in GB/s. */
+export function measurePeak(what: "float32" | "bfloat16" | "int8" | "read"): number {
   const { simd, threads } = info();
   program ??= compile(simd);
-  return Number(execFileSync(program, [String(threads), dtype], { encoding: "utf8" }));
+  return Number(execFileSync(program, [String(threads), what], { encoding: "utf8" }));
 }

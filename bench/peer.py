@@ -11,16 +11,14 @@ A request that fails gets {error}.
 """
 
 import gc
-import json
 import math
-import os
 import re
 import statistics
-import sys
 import time
 from collections.abc import Callable
 
 import torch
+from answering import answer
 from peer_epoch import Course
 from peer_runs import RUNS, Run, Ways
 
@@ -42,16 +40,6 @@ def time_round(run: Run, synchronize: Callable[[], None], method: dict) -> float
         ms = sample(calls)
     count = next((samples["count"] for samples in method["samples"] if ms < samples["belowMs"]), 0)
     return statistics.median(sample(calls) for _ in range(count)) if count else ms
-
-
-def wait_until_idle() -> None:
-    """OpenMP and OpenBLAS threads spin for up to 200 ms after their work, which would come out of heed's turn."""
-    pause = 0.025
-    for _ in range(40):
-        before = time.process_time()
-        time.sleep(pause)
-        if time.process_time() - before < pause / 20:
-            return
 
 
 def blas() -> str:
@@ -116,20 +104,5 @@ class Peer:
         return {}
 
 
-def main() -> None:
-    # Whatever a library prints goes to standard error, so that it is not taken for a reply.
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    peer = Peer()
-    for line in sys.stdin:
-        request = json.loads(line)
-        try:
-            reply = getattr(peer, request.pop("op"))(**request)
-        except Exception as error:
-            reply = {"error": f"{type(error).__name__}: {error}"}
-        wait_until_idle()
-        print(json.dumps(reply), file=replies, flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    answer(Peer())

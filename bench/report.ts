@@ -7,10 +7,10 @@ export type Style = "text" | "markdown";
 /** A column in which no row has any text is left out. */
 export type Cell = [heading: string, text: string | undefined];
 
-const figure = (value: number): string => (value >= 99.95 ? value.toFixed(0) : value.toPrecision(3));
-const times = (ratio: number): string => `${ratio.toFixed(2)}×`;
-const percent = (share: number): string => `${(100 * share).toFixed(0)}%`;
-const paragraphs = (...parts: (string | undefined)[]): string => parts.filter(Boolean).join("\n\n");
+export const figure = (value: number): string => (value >= 99.95 ? value.toFixed(0) : value.toPrecision(3));
+export const times = (ratio: number): string => `${ratio.toFixed(2)}×`;
+export const percent = (share: number): string => `${(100 * share).toFixed(0)}%`;
+export const paragraphs = (...parts: (string | undefined)[]): string => parts.filter(Boolean).join("\n\n");
 
 /** The first column is aligned left and the others right. */
 export function table(rows: Cell[][], style: Style): string {
@@ -27,13 +27,14 @@ export function table(rows: Cell[][], style: Style): string {
     .join("\n");
 }
 
+/** The best round's time, divided by `scale`, and how much longer the worst took. */
+export const timeOf = ({ ms, spread, roundsMs }: Figures, scale = 1): string =>
+  figure(ms / scale) + (roundsMs.length > 1 ? ` (+${percent(spread)})` : "");
+
 function cellsOf(row: Row, results: Results): Cell[] {
   const { suite, name, unit, heed, twin, float32, tfjs, peers } = row;
   const [clock, scale] = suite === "epoch" ? ["s", 1000] : ["ms", 1];
-  const time = (label: string, side?: Figures): Cell => [
-    `${label}, ${clock}`,
-    side && figure(side.ms / scale) + (side.roundsMs.length > 1 ? ` (+${percent(side.spread)})` : ""),
-  ];
+  const time = (label: string, side?: Figures): Cell => [`${label}, ${clock}`, side && timeOf(side, scale)];
   const memory = (heading: string, bytes?: number): Cell => [heading, bytes ? figure(bytes / 2 ** 20) : undefined];
   const over = (heading: string, side?: Figures): Cell => [heading, side && times(side.ms / heed.ms)];
   const [share, peer] = [shareOf(row, results.peak), fastest(peers)];
@@ -78,6 +79,16 @@ export function formatSuites(results: Results, style: Style): string {
   return paragraphs(...tables.map((cells) => table(cells, style)), note);
 }
 
+export function limitCells({ name, value, most, unit }: Results["limits"][number]): Cell[] {
+  const amount = (of: number): string => (unit === "×" ? times(of) : `${figure(of)} ${unit}`);
+  return [
+    ["Limit", name],
+    ["Measured", amount(value)],
+    ["At most", amount(most)],
+    ["Met", value <= most ? "yes" : "no"],
+  ];
+}
+
 /** Which targets are met, which are not, and which this run cannot tell. */
 export function formatSummary(results: Results, style: Style): string {
   const workloads = workloadsFor(results);
@@ -92,12 +103,7 @@ export function formatSummary(results: Results, style: Style): string {
     ["Lowest", times(lowest.ratio)],
     ["At", total > 1 ? lowest.name : undefined],
   ]);
-  const limits = results.limits.map(({ name, value, most, unit }): Cell[] => [
-    ["Limit", name],
-    ["Measured", unit === "×" ? times(value) : `${figure(value)} ${unit}`],
-    ["At most", unit === "×" ? times(most) : `${most} ${unit}`],
-    ["Met", value <= most ? "yes" : "no"],
-  ]);
+  const limits = results.limits.map(limitCells);
   const wanted = workloads.flatMap(({ kind, target, limit }) => [
     ...[target, limit].flatMap((aim) => (aim ? [aim.name] : [])),
     ...(kind === "epoch" ? [LIMITS.resident.name, LIMITS.growth.name] : []),

@@ -5,7 +5,7 @@ import { PeerDescription } from "./peer.js";
 import { FLOOR, type Target } from "./targets.js";
 import { type Workload, workloadsOf } from "./workloads.js";
 
-const Figures = z.object({
+export const Figures = z.object({
   /** The best round. */
   ms: z.number().positive(),
   /** The worst round over the best, less 1. */
@@ -38,7 +38,7 @@ const Row = z.object({
 });
 export type Row = z.infer<typeof Row>;
 
-const Results = z.object({
+export const Results = z.object({
   processor: z.string(),
   device: z.enum(["cpu", "cuda"]),
   gpu: z.string().optional(),
@@ -52,7 +52,9 @@ const Results = z.object({
   /** The processor's best GFLOP/s at any time in the run. */
   peak: z.number().optional(),
   rows: z.array(Row),
-  limits: z.array(z.object({ name: z.string(), most: z.number(), unit: z.enum(["MiB", "×"]), value: z.number() })),
+  limits: z.array(
+    z.object({ name: z.string(), most: z.number(), unit: z.enum(["MiB", "ms", "×"]), value: z.number() }),
+  ),
   failures: z.array(z.object({ name: z.string(), message: z.string() })),
 });
 /** What was measured, and on what. */
@@ -91,15 +93,18 @@ export function shareOf({ gflop, heed }: Row, peak?: number): number | undefined
   return gflop && peak && (1000 * gflop) / heed.ms / peak;
 }
 
+/** `amount` is the work of a round. */
+export function figuresOf({ roundsMs, peakBytes, python, way }: Rounds, amount: number): Figures {
+  const ms = Math.min(...roundsMs);
+  const [spread, rate] = [Math.max(...roundsMs) / ms - 1, (amount * 1000) / ms];
+  return { ms, spread, rate, roundsMs, peakBytes, python, way };
+}
+
 /** Works a workload's figures out from each side's rounds. */
 export function rowOf({ suite, name, work }: Workload, sides: Sides): Row {
-  const figuresOf = ({ roundsMs, peakBytes, python, way }: Rounds): Figures => {
-    const ms = Math.min(...roundsMs);
-    const [spread, rate] = [Math.max(...roundsMs) / ms - 1, (work.amount * 1000) / ms];
-    return { ms, spread, rate, roundsMs, peakBytes, python, way };
-  };
-  const [heed, peers] = [figuresOf(sides.heed), sides.peers.map(figuresOf)];
-  const [twin, float32, tfjs] = [sides.twin, sides.float32, sides.tfjs].map((side) => side && figuresOf(side));
+  const figures = (side: Rounds): Figures => figuresOf(side, work.amount);
+  const [heed, peers] = [figures(sides.heed), sides.peers.map(figures)];
+  const [twin, float32, tfjs] = [sides.twin, sides.float32, sides.tfjs].map((side) => side && figures(side));
   const best = fastest(peers);
   const ratio = best && best.ms / heed.ms;
   return { suite, name, unit: work.unit, gflop: work.gflop, heed, twin, float32, tfjs, peers, ratio };
@@ -138,32 +143,41 @@ export function toJson(results: Results): string {
   return JSON.stringify({ ...results, rows, limits, targets: verdictsOf(workloadsFor(results), rows) }, null, 2);
 }
 
-function readResults(path: string): Results {
+function readResults<Saved>(path: string, schema: z.ZodType<Saved>): Saved {
   // Some shells save what they redirect with a byte-order mark, which the decoder drops.
   const text = new TextDecoder().decode(readFileSync(path));
   try {
-    return Results.parse(JSON.parse(text));
+    return schema.parse(JSON.parse(text));
   } catch (error) {
     const cause = error instanceof z.ZodError ? z.prettifyError(error) : (error as Error).message;
     throw new Error(`${path} is not what --save or \`npm run --silent bench -- --json\` writes: ${cause}`);
   }
 }
 
+/** Reads saved runs, which must agree on each key of `setup`. */
+export function readRuns<Saved>(paths: string[], schema: z.ZodType<Saved>, setup: (keyof Saved & string)[]): Saved[] {
+  const runs = paths.map((path) => readResults(path, schema));
+  for (const [i, run] of runs.entries()) {
+    const key = setup.find((key) => run[key] !== runs[0][key]);
+    if (key) throw new Error(`${paths[i]} has ${key} ${run[key]}, but ${paths[0]} has ${runs[0][key]}`);
+  }
+  return runs;
+}
+
+/** The last item of each name, in the place of the first. */
+export const latest = <Item extends { name: string }>(items: Item[]): Item[] => [
+  ...new Map(items.map((item) => [item.name, item])).values(),
+];
+
 /** Joins saved runs of one setup. Where two have the same workload, the later one counts. */
 export function loadResults(paths: string[]): Results {
-  const runs = paths.map(readResults);
+  const runs = readRuns(paths, Results, ["processor", "device", "gpu", "dtype", "simd", "threads"]);
   const peersOf = ({ peers }: Results): string => peers.map(({ version, blas }) => `${version} ${blas}`).join(", ");
   const { peers } = runs.find((run) => run.peers.length > 0) ?? runs[0];
   for (const [i, run] of runs.entries()) {
-    const keys = ["processor", "device", "gpu", "dtype", "simd", "threads"] as const;
-    const key = keys.find((key) => run[key] !== runs[0][key]);
-    if (key) throw new Error(`${paths[i]} has ${key} ${run[key]}, but ${paths[0]} has ${runs[0][key]}`);
     if (run.peers.length > 0 && peersOf(run) !== peersOf({ ...run, peers }))
       throw new Error(`${paths[i]} has other peers than an earlier file: ${peersOf(run)}`);
   }
-  const latest = <Item extends { name: string }>(items: Item[]): Item[] => [
-    ...new Map(items.map((item) => [item.name, item])).values(),
-  ];
   const rows = latest(runs.flatMap((run) => run.rows));
   return {
     ...runs[0],
