@@ -69,7 +69,7 @@ test("--json gives heed, its twin and the peer, which is sent the workload and t
   assert.is(ofPeak.toPrecision(6), (heed.rate / peak).toPrecision(6));
   assert.equal(
     targets.map((each) => [each.target, each.measured, each.total]),
-    [[2, 1, 4]],
+    [[3, 1, 4]],
   );
 
   const requests = readFileSync(log, "utf8")
