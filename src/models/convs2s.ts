@@ -17,7 +17,7 @@ import {
 } from "../nn/index.js";
 import { uniform } from "../nn/init.js";
 import { xavierLinear } from "../nn/linear.js";
-import { checkSizes } from "../nn/module.js";
+import { checkSizes } from "../nn/options.js";
 import { concat, type Indices } from "../ops/index.js";
 import { pack } from "../ops/packing.js";
 import { zeros } from "../tensor/create.js";

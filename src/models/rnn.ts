@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { CachedMemory } from "../generate/replay.js";
 import { AdditiveAttention, GRU, Linear, LSTM, SequenceLayout } from "../nn/index.js";
-import { checkSizes } from "../nn/module.js";
+import { checkSizes } from "../nn/options.js";
 import type { Recurrent, RecurrentState } from "../nn/recurrent.js";
 import { concat, type Indices } from "../ops/index.js";
 import { listOf, pack } from "../ops/packing.js";

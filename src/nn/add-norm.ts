@@ -4,8 +4,8 @@ import { dropoutAddNorm } from "../ops/norm.js";
 import { checkFunction, checkOptions } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { LayerNorm } from "./basic.js";
-import { checkChild, Module } from "./module.js";
-import { PART_OPTIONS } from "./options.js";
+import { Module } from "./module.js";
+import { checkChild, PART_OPTIONS } from "./options.js";
 
 /** The options of `AddNorm`. */
 export interface AddNormOptions {

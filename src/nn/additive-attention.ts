@@ -9,7 +9,8 @@ import { type AttendOptions, headOptions } from "./attention-options.js";
 import { projectMemory } from "./cache.js";
 import type { SequenceLayout } from "./layout.js";
 import { Linear, singleOutput } from "./linear.js";
-import { checkSizes, Module } from "./module.js";
+import { Module } from "./module.js";
+import { checkSizes } from "./options.js";
 
 /** The sizes of an `AdditiveAttention`. */
 export interface AdditiveAttentionOptions {
@@ -59,7 +60,7 @@ export class AdditiveAttention extends Module {
 
     const q = this.query.forward(x);
     const [k, v] = projectMemory(memory, { memoryLayout: keys, cache }, () => this.#read(memory, keys));
-    const entry = cache?.memory(k, layout);
+    const entry = cache?.memory(k, v, layout);
     if (!entry && keys.batch !== layout.batch)
       throw new RangeError(`${NAME}: a batch of ${layout.batch} has ${keys.batch} memories`);
     const keyLengths = (entry?.pending ?? keys).lengths;

@@ -60,20 +60,21 @@ export function attend(q: Tensor, k: Tensor, v: Tensor, options: HeadOptions = {
   checkFloating(OP, q, k, v);
   if (onWeights) checkFunction(`${OP}: onWeights`, onWeights);
   if (mask) checkTensor(`${OP}: mask`, mask);
+  checkCache(OP, cache);
   if (bias) checkBias(bias, q, memoryLayout);
   return composite(() => {
     const layout = layoutFor(q, given);
     if (layout.packed && mask) throw new Error(`${OP}: packed input takes no mask`);
     const call: Call = { layout, scores, mask, bias };
-    const memory = checkCache(OP, cache)?.memory(k, layout);
-    if (cache && memory) return fromCache(cache, memory, q, [], call);
-    if (!cache || memoryLayout) {
+    if (!cache) {
       const keys = layoutFor(k, memoryLayout ?? (layout.bounded ? layout : undefined));
       if (keys.packed !== layout.packed && (scores.causal || scores.window !== undefined))
         throw new Error(`${OP}: for causal or window, the queries and the keys must both be packed, or both padded`);
       onWeights?.(weightsOf(q, k, keys, call));
       return direct(q, k, v, keys, call);
     }
+
+    if (memoryLayout) return fromCache(cache, cache.memory(k, v, layout), q, [], call);
 
     const added = [k, v].map((x) => layoutFor(x, layout).flatten(x));
     const past = cache.past(layout);
@@ -127,16 +128,8 @@ function biasAt(bias: Tensor, distances: Tensor): Tensor {
 function maskOf({ mask, bias }: Call, queries: number, keys: number): Tensor | undefined {
   if (!bias) return mask;
   const [i, j] = [queries, keys].map((count) => arange(count, { device: bias.device }));
-  return both(
-    mask,
-    biasAt(
-      bias,
-      i
-        .add(keys - queries)
-        .reshape([1, queries, 1])
-        .sub(j),
-    ),
-  );
+  const places = i.add(keys - queries).reshape([1, queries, 1]);
+  return both(mask, biasAt(bias, places.sub(j)));
 }
 
 function direct(q: Tensor, k: Tensor, v: Tensor, keys: SequenceLayout, call: Call): Tensor {

@@ -1,13 +1,13 @@
 import { checkProbability } from "../ops/dropout.js";
 import { checkOptions } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { attend, type WeightsWatcher } from "./attend.js";
+import { attend, type HeadOptions, type WeightsWatcher } from "./attend.js";
 import { type AttendOptions, headOptions } from "./attention-options.js";
 import { projectMemory } from "./cache.js";
 import { joinHeads, splitHeads } from "./heads.js";
 import { type Linear, outputsOf, xavierLinear } from "./linear.js";
-import { checkChild, checkSizes, Module } from "./module.js";
-import { PART_OPTIONS } from "./options.js";
+import { Module } from "./module.js";
+import { checkChild, checkSizes, PART_OPTIONS } from "./options.js";
 
 /** The sizes and dropout of a `MultiHeadAttention`. */
 export interface MultiHeadAttentionOptions {
@@ -56,17 +56,17 @@ export class MultiHeadAttention extends Module {
 
   /** Queries come from x, and keys and values from `memory`. For self-attention, that is x itself. */
   forward(x: Tensor, memory: Tensor = x, given: AttendOptions = {}): Tensor {
-    const { qkv, dModel, heads, onWeights } = this;
-    const options = headOptions(NAME, [x, memory], [dModel, dModel], given);
-    const [q, k, v] = options.memoryLayout
-      ? [
-          ...splitHeads(outputsOf(qkv, x, 0, dModel), [heads]),
-          ...projectMemory(memory, options, () =>
-            splitHeads(outputsOf(qkv, memory, dModel, 3 * dModel), [heads, heads]),
-          ),
-        ]
-      : splitHeads(qkv.forward(x), [heads, heads, heads]);
-    const y = attend(q, k, v, { ...options, dropout: this.training ? this.dropout : 0, onWeights });
+    const options = headOptions(NAME, [x, memory], [this.dModel, this.dModel], given);
+    const [q, k, v] = this.#project(x, memory, options);
+    const y = attend(q, k, v, { ...options, dropout: this.training ? this.dropout : 0, onWeights: this.onWeights });
     return this.output.forward(joinHeads(y));
+  }
+
+  /** Q, K and V, split into heads: one product for self-attention, and otherwise one for each sequence. */
+  #project(x: Tensor, memory: Tensor, options: HeadOptions): Tensor[] {
+    const { qkv, dModel, heads } = this;
+    if (!options.memoryLayout) return splitHeads(qkv.forward(x), [heads, heads, heads]);
+    const keysAndValues = (): Tensor[] => splitHeads(outputsOf(qkv, memory, dModel, 3 * dModel), [heads, heads]);
+    return [...splitHeads(outputsOf(qkv, x, 0, dModel), [heads]), ...projectMemory(memory, options, keysAndValues)];
   }
 }

@@ -6,11 +6,13 @@ import { dropout, embedding, layerNorm, rmsNorm, where } from "../ops/index.js";
 import type { PackedMatrix } from "../ops/packed-matrix.js";
 import { ones, zeros } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions } from "../tensor/options.js";
 import { randn } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
-import { checkSizes, Module } from "./module.js";
+import { constant } from "./init.js";
+import { Module } from "./module.js";
+import { checkSizes } from "./options.js";
 import { checkedParameter } from "./parameter.js";
 
 /** What an `Embedding` starts with. */
@@ -32,19 +34,10 @@ export class Embedding extends Module {
     super();
     const { paddingIndex: pad, weight } = checkOptions("Embedding", options, ["paddingIndex", "weight"]);
     checkSizes("Embedding", { count, width });
-    if (pad !== undefined && !(Number.isInteger(pad) && pad >= -count && pad < count)) {
-      throw new RangeError(`Embedding: paddingIndex ${describe(pad)} is not one of ${count} ids`);
-    }
+    if (pad !== undefined) checkCount("Embedding", "paddingIndex", pad, -count, count - 1);
     this.weight = checkedParameter("Embedding: weight", weight ?? randn([count, width]), [count, width]);
     const row = pad === undefined ? pad : (pad + count) % count;
-    if (row !== undefined && !weight)
-      scope(
-        () =>
-          void this.weight
-            .detach()
-            .slice(0, row, row + 1)
-            .assign(0),
-      );
+    if (row !== undefined && !weight) scope(() => void constant(this.weight.detach().slice(0, row, row + 1), 0));
     this.paddingIndex = row;
   }
 

@@ -7,7 +7,7 @@ import { describe } from "../tensor/dtype.js";
 import { sameShape } from "../tensor/layout.js";
 import { checkFunction } from "../tensor/options.js";
 import { callSynchronous, Holder, type Synchronous, scope } from "../tensor/scope.js";
-import { checkFloating, type Tensor } from "../tensor/tensor.js";
+import { checkFloating, reads, type Tensor } from "../tensor/tensor.js";
 import { type CacheEntry, MemoryKeys, PastKeys, roomFor } from "./cache-entry.js";
 import { calls } from "./calls.js";
 import { KeyTable } from "./key-table.js";
@@ -24,7 +24,10 @@ export class KeyValueCache extends Holder {
   readonly #entries = new Map<object, CacheEntry[]>();
   /** A `forward` that was already under way when this cache was made is a loop around its passes. */
   readonly #born = calls.begun;
+  /** The `checkpoint` that it was made inside, if any. */
+  readonly #region = reads.noted;
   #passing = false;
+  #disposedInPass = false;
   /** In the pass under way: the tables that it has made, and their copies on the device. */
   #extended: { from: KeyTable; by: SequenceLayout; to: KeyTable }[] = [];
   readonly #uploaded = new Map<KeyTable, { entry: CacheEntry; table: Tensor }>();
@@ -74,7 +77,7 @@ export class KeyValueCache extends Holder {
   #end(returned: boolean): void {
     for (const { table } of this.#uploaded.values()) table.dispose();
     this.#uploaded.clear();
-    this.#passing = false;
+    this.#passing = this.#disposedInPass = false;
     const partly = (uses: CacheEntry[]): boolean =>
       uses.some(({ pending }) => pending) && uses.some((entry) => !entry.pending && entry instanceof PastKeys);
     const uneven = returned && [...this.#entries.values()].some(partly);
@@ -97,6 +100,9 @@ export class KeyValueCache extends Holder {
 
   /** The entry for the next use of the module that is running. */
   #next<Entry extends CacheEntry>(kind: abstract new (...args: never[]) => Entry, make: () => Entry): Entry {
+    if (this.#disposedInPass) throw new Error(`${NAME}: it was disposed in the middle of this pass`);
+    if (reads.noted && reads.noted !== this.#region)
+      throw new Error(`${NAME}: checkpoint runs its function twice, so that must not add to a cache made outside it`);
     if (!this.#passing) {
       const owner = calls.running.find(({ serial }) => serial >= this.#born);
       if (!owner) throw new Error(`${NAME}: outside a module's forward, put each step inside cache.pass(() => …)`);
@@ -160,10 +166,16 @@ export class KeyValueCache extends Holder {
     return [...entry.pools];
   }
 
-  /** @internal The entry whose keys `project` gave as `k`, for the queries of `layout`. */
-  memory(k: Tensor, layout: SequenceLayout): CacheEntry | undefined {
-    const entry = this.#all().find(({ pools, pending }) => pending && pools[0] === k);
-    if (entry) checkBatch(entry.pending as KeyTable, layout);
+  /** @internal The entry whose keys and values `project` gave, for the queries of `layout`. */
+  memory(k: Tensor, v: Tensor, layout: SequenceLayout): CacheEntry {
+    const entry = this.#all().find(({ pools, pending }) => pending && pools[0] === k && pools[1] === v);
+    if (!entry) {
+      throw new Error(
+        `${NAME}: cross-attention must be given the very keys and values that projectMemory returned in this pass. ` +
+          "Do all the work on them inside its function",
+      );
+    }
+    checkBatch(entry.pending as KeyTable, layout);
     return entry;
   }
 
@@ -202,6 +214,7 @@ export class KeyValueCache extends Holder {
   dispose(): void {
     for (const entry of this.#all()) entry.dispose();
     this.#entries.clear();
+    this.#disposedInPass = this.#passing;
   }
 
   [Symbol.dispose](): void {

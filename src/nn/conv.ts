@@ -6,7 +6,8 @@ import { checkOptions } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { type LayoutOptions, layoutOf } from "./layout.js";
 import { smallParameter } from "./linear.js";
-import { checkSizes, Module } from "./module.js";
+import { Module } from "./module.js";
+import { checkSizes } from "./options.js";
 
 /** How a `Conv1d`'s window moves over its input. */
 export interface Conv1dOptions {

@@ -4,8 +4,8 @@ import { checkOptions } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { Dropout } from "./basic.js";
 import { activated, type Linear, throughBoth, xavierLinear } from "./linear.js";
-import { checkChild, checkSizes, Module } from "./module.js";
-import { PART_OPTIONS } from "./options.js";
+import { Module } from "./module.js";
+import { checkChild, checkSizes, PART_OPTIONS } from "./options.js";
 
 /** The sizes, activation and dropout of a `FeedForward`. */
 export interface FeedForwardOptions {

@@ -16,7 +16,8 @@ import { zeros } from "../tensor/create.js";
 import { checkOptions } from "../tensor/options.js";
 import { Tensor } from "../tensor/tensor.js";
 import { uniform, xavier } from "./init.js";
-import { checkSizes, Module } from "./module.js";
+import { Module } from "./module.js";
+import { checkSizes } from "./options.js";
 import { checkedParameter, parameter } from "./parameter.js";
 
 /** What a `Linear` starts with. */

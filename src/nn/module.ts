@@ -3,13 +3,13 @@ import type { Device } from "../native/devices.js";
 import "../ops/index.js";
 import { currentRecording, everyRun, replayWhile } from "../native/observers.js";
 import { type DType, describe, isDType, isFloating } from "../tensor/dtype.js";
-import { show } from "../tensor/layout.js";
-import { checkCount, checkFunction, checkOptions } from "../tensor/options.js";
-import { Holder, keep, scope } from "../tensor/scope.js";
+import { checkFunction, checkOptions } from "../tensor/options.js";
+import { keep, scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 import { asCall } from "./calls.js";
 import { isParameter, storedInputs } from "./parameter.js";
 import { firstNames, loadState, type Mismatch, packedError, packedLayers, type State } from "./state.js";
+import { Branch, printTree, replaceAt, unchanged, walk } from "./tree.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: so that any module of a list can be called without a cast
 type Any = any;
@@ -17,36 +17,20 @@ type Any = any;
 /** Sees each call of a module. A tensor that it returns replaces the output. */
 export type ForwardHook = (module: Module, inputs: Any[], output: Any) => unknown;
 
-function entriesOf(value: object): Iterable<[unknown, unknown]> {
-  if (value instanceof Map) return value;
-  if (value instanceof Set) return [...value].entries();
-  const plain = [Object.prototype, null].includes(Object.getPrototypeOf(value));
-  return plain || value instanceof Module || Array.isArray(value) ? Object.entries(value) : [];
-}
-
-/**
- * Every module and tensor below `value` with its dotted name, once, or a tensor under each of its names.
- * Plain objects, Maps and Sets are where caches live, so a tensor in one is listed only if it is a parameter.
- */
-function* walk(value: unknown, name = "", seen = new Set(), buffers = true): Generator<[string, Module | Tensor]> {
-  if (value instanceof Tensor && (isParameter(value) || buffers)) yield [name, value];
-  if (typeof value !== "object" || value === null || value instanceof Tensor || seen.has(value)) return;
-  seen.add(value);
-  if (value instanceof Module) yield [name, value];
-  const inner = value instanceof Module || (buffers && Array.isArray(value));
-  for (const [key, member] of entriesOf(value)) yield* walk(member, name ? `${name}.${key}` : `${key}`, seen, inner);
-}
-
 /** A layer or a model. Its fields, with their arrays, objects, Maps and Sets, are searched for modules and tensors. */
-export abstract class Module extends Holder {
+export abstract class Module extends Branch {
   #training = true;
   /** The recording that last set the mode, and so does not depend on what it was before. */
   #setBy: object | undefined;
   #hooks: readonly ForwardHook[] = [];
-  readonly #wrapper: unknown;
+  #wrapper: unknown;
 
   constructor() {
     super();
+    this.#wrap();
+  }
+
+  #wrap(): void {
     const { forward } = this;
     if (!forward) return;
     const name = `${this.constructor.name}.forward`;
@@ -78,20 +62,8 @@ export abstract class Module extends Holder {
   /** A recording that is being made holds only while this module keeps its hooks, children, parameters and settings. */
   #watch(hooks = this.#hooks): void {
     if (!currentRecording()) return;
-    const { forward } = this;
-    const parts = [this, ...Object.values(this).filter(Array.isArray)].flatMap((holder) =>
-      Object.entries(holder)
-        .filter(([, part]) =>
-          part instanceof Tensor
-            ? isParameter(part)
-            : part instanceof Module || (holder === this && Object(part) !== part),
-        )
-        .map(([key, part]) => ({ holder: holder as Any, key, part })),
-    );
-    replayWhile(
-      () =>
-        this.#hooks === hooks && this.forward === forward && parts.every((at) => Object.is(at.holder[at.key], at.part)),
-    );
+    const [{ forward }, same] = [this, unchanged(this)];
+    replayWhile(() => this.#hooks === hooks && this.forward === forward && same());
   }
 
   /** @internal Whether it is just what its class makes it, so that a parent may do its work without calling it. */
@@ -128,6 +100,8 @@ export abstract class Module extends Holder {
   /** Calls `hook` after each `forward`, until the function that this returns is called. */
   onForward(hook: ForwardHook): () => void {
     checkFunction("onForward", hook);
+    // A `forward` that is a field did not exist when the constructor ran.
+    if (!this.#wrapper) this.#wrap();
     const own: ForwardHook = (...args) => hook(...args);
     this.#hooks = [...this.#hooks, own];
     return () => {
@@ -143,18 +117,8 @@ export abstract class Module extends Holder {
   /** Puts any module in the place of the one that `namedModules` gives this name. */
   setModule(name: string, module: Module): this {
     if (!(module instanceof Module)) throw new TypeError(`setModule: expected a module, got ${describe(module)}`);
-    if (!name || !this.namedModules().has(name)) throw new RangeError(`setModule: nothing is named ${describe(name)}`);
-    const keys = name.split(".");
-    const last = keys.pop() as string;
-    const holder = keys.reduce<Any>((at, key) => [...entriesOf(at)].find(([own]) => `${own}` === key)?.[1], this);
-    if (holder instanceof Map)
-      holder.set(
-        [...holder.keys()].find((key) => `${key}` === last),
-        module,
-      );
-    else if (holder instanceof Set) throw new TypeError(`setModule: ${name} is in a Set, which has no places`);
-    else holder[last] = module;
-    return this;
+    if (typeof name === "string" && replaceAt(this, name, module)) return this;
+    throw new RangeError(`setModule: nothing is named ${describe(name)}`);
   }
 
   /** Each under all of its names. `needs` is an op that cannot do without any. */
@@ -205,36 +169,10 @@ export abstract class Module extends Holder {
 
   /** A tree with a line for each module: its name, class, sizes and number of parameters. */
   override toString(): string {
-    const above: string[] = [];
-    const lines = [...this.namedModules()].map(([name, module]) => {
-      while (above.length > 0 && !name.startsWith(above[above.length - 1])) above.pop();
-      const label = name && `${"  ".repeat(above.length)}${name.slice(above[above.length - 1].length)}: `;
-      above.push(name && `${name}.`);
-      const sizes = Object.entries(module).flatMap(([key, x]) =>
-        x instanceof Tensor ? `${key} ${show(x.shape)}` : ["number", "string"].includes(typeof x) ? `${key} ${x}` : [],
-      );
-      const count = module.parameters().reduce((sum, x) => sum + x.size, 0);
-      return `${label}${module.constructor.name}(${sizes.join(", ")})${count ? `, ${count.toLocaleString("en")} parameters` : ""}`;
-    });
-    return lines.join("\n");
+    return printTree(this.namedModules());
   }
 
   [Symbol.for("nodejs.util.inspect.custom")](): string {
     return this.toString();
   }
-}
-
-const MOST_LAYERS = 10_000;
-
-/** Throws unless each of `sizes` is a whole number, at least `least`. */
-export function checkSizes(module: string, sizes: Record<string, number>, least = 1): void {
-  for (const [name, size] of Object.entries(sizes)) checkCount(module, name, size, least);
-  if (sizes.layers > MOST_LAYERS)
-    throw new RangeError(`${module}: ${sizes.layers} is more than the ${MOST_LAYERS} layers allowed`);
-}
-
-/** Returns `child`, which a user may have given for a module to hold. */
-export function checkChild<M extends Module>(op: string, child: M | undefined): M | undefined {
-  if (child === undefined || child instanceof Module) return child;
-  throw new TypeError(`${op} must be a module, got ${describe(child)}`);
 }

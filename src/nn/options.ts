@@ -1,3 +1,8 @@
+// What modules' constructors accept, and the checks at their doors.
+import { describe } from "../tensor/dtype.js";
+import { checkCount } from "../tensor/options.js";
+import { Module } from "./module.js";
+
 const SHARED = [
   "dModel",
   "heads",
@@ -18,3 +23,18 @@ export const STACK_OPTIONS = [...SHARED, "layers"];
 export const TRANSFORMER_OPTIONS = [...SHARED, "encoderLayers", "decoderLayers"];
 /** A layer and its blocks accept the options of whatever they can be part of, so that one object describes them all. */
 export const PART_OPTIONS = [...TRANSFORMER_OPTIONS, "layers"];
+
+const MOST_LAYERS = 10_000;
+
+/** Throws unless each of `sizes` is a whole number, at least `least`. */
+export function checkSizes(module: string, sizes: Record<string, number>, least = 1): void {
+  for (const [name, size] of Object.entries(sizes)) checkCount(module, name, size, least);
+  if (sizes.layers > MOST_LAYERS)
+    throw new RangeError(`${module}: ${sizes.layers} is more than the ${MOST_LAYERS} layers allowed`);
+}
+
+/** Returns `child`, which a user may have given for a module to hold. */
+export function checkChild<M extends Module>(op: string, child: M | undefined): M | undefined {
+  if (child === undefined || child instanceof Module) return child;
+  throw new TypeError(`${op} must be a module, got ${describe(child)}`);
+}

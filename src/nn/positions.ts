@@ -9,7 +9,8 @@ import { randn } from "../tensor/random.js";
 import { keep } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { layoutOf, type SequenceLayout } from "./layout.js";
-import { checkSizes, Module } from "./module.js";
+import { Module } from "./module.js";
+import { checkSizes } from "./options.js";
 import { parameter } from "./parameter.js";
 
 /** Without `offsets` or a `layout`, x is [..., length, dModel]. */

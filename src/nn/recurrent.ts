@@ -13,7 +13,8 @@ import { scope } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { type LayoutOptions, layoutOf, type SequenceLayout } from "./layout.js";
 import { smallParameter } from "./linear.js";
-import { checkSizes, Module } from "./module.js";
+import { Module } from "./module.js";
+import { checkSizes } from "./options.js";
 import { repeatedLinear } from "./repeated-linear.js";
 
 /** How the layers of a `GRU` or an `LSTM` are stacked. */

@@ -11,8 +11,8 @@ import type { KeyValueCache } from "./cache.js";
 import { FeedForward } from "./feed-forward.js";
 import { xavier } from "./init.js";
 import { type LayoutOptions, layoutOf, type SequenceLayout } from "./layout.js";
-import { checkSizes, Module } from "./module.js";
-import { PART_OPTIONS, STACK_OPTIONS, TRANSFORMER_OPTIONS } from "./options.js";
+import { Module } from "./module.js";
+import { checkSizes, PART_OPTIONS, STACK_OPTIONS, TRANSFORMER_OPTIONS } from "./options.js";
 
 /** The defaults are the paper's base model. */
 export interface LayerOptions {

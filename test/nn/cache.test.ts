@@ -3,7 +3,9 @@ import { test } from "uvu";
 import * as assert from "uvu/assert";
 import {
   capture,
+  checkpoint,
   concat,
+  grad,
   manualSeed,
   memory,
   noGrad,
@@ -14,12 +16,17 @@ import {
   tensor,
 } from "../../src/index.js";
 import {
+  attend,
   KeyValueCache,
   Module,
   MultiHeadAttention,
+  projectMemory,
+  SequenceLayout,
+  splitHeads,
   TransformerDecoder,
   TransformerEncoder,
 } from "../../src/nn/index.js";
+import { assertThrows } from "../helpers.js";
 import { assertNear, F64, leaked, scrambled, values } from "./helpers.js";
 
 manualSeed(1);
@@ -321,6 +328,43 @@ test("after a ragged prompt, steps are still replayed, through reorders and past
   });
   assert.equal([cache.length, cache.lengths], [39, [39, 37]]);
   assert.ok(runs <= 3, `${runs} recordings`);
+});
+
+test("a pass whose cache is disposed halfway is refused, and the cache can start again", () => {
+  const [cache, x] = [new KeyValueCache(), randn([1, 2, 4], F64)];
+  const first = encoder.forward(x, { causal: true, cache });
+  const remove = encoder.layers[0].onForward(() => cache.dispose());
+  assertThrows(() => encoder.forward(x, { causal: true, cache }), /disposed in the middle/);
+  remove();
+  assertNear(encoder.forward(x, { causal: true, cache }), first);
+});
+
+test("checkpoint may not add to a cache from outside, as backward would add to it again", () => {
+  const [cache, x] = [new KeyValueCache(), randn([1, 2, 4], F64)];
+  const read = (own) => encoder.forward(x, { causal: true, cache: own });
+  assertThrows(() => checkpoint(() => read(cache)), /checkpoint runs its function twice/);
+  assert.is(cache.length, 0);
+  const [weight] = encoder.parameters();
+  const gradient = (run) =>
+    grad(
+      run(() => read(new KeyValueCache()))
+        .sin()
+        .sum(),
+      [weight],
+    )[0];
+  assertNear(gradient(checkpoint), gradient(scope));
+});
+
+test("keys or values that were changed after projectMemory are refused, not passed over", () => {
+  const [q, memory] = [randn([1, 1, 2, 2]), randn([1, 3, 4])];
+  for (const changed of [0, 1]) {
+    const options = { cache: new KeyValueCache(), memoryLayout: SequenceLayout.of(memory) };
+    const step = () => {
+      const both = projectMemory(memory, options, () => splitHeads(concat([memory, memory], 2), [2, 2]));
+      return attend(q, ...both.with(changed, both[changed].mul(2)), options);
+    };
+    assertThrows(() => options.cache.pass(step), /very keys and values that projectMemory returned/);
+  }
 });
 
 test.run();

@@ -226,4 +226,35 @@ test("each rule of init gives its mean and deviation", () => {
   }
 });
 
+test("a captured function follows children and functions that are added or replaced in any collection", () => {
+  class Chain extends Module {
+    list = [new Linear(2, 2)];
+    named = { deep: new Map([["a.b", new Linear(2, 2)]]) };
+    last = new nn.Sequential((x) => x.sin());
+    forward(x) {
+      return [...this.list, ...this.named.deep.values(), this.last].reduce((h, layer) => layer.forward(h), x);
+    }
+  }
+  const [model, x] = [new Chain(), randn([1, 2])];
+  const captured = capture(() => noGrad(() => model.forward(x)));
+  for (const change of [
+    () => {},
+    () => model.list.push(new Linear(2, 2)),
+    () => model.setModule("named.deep.a.b", new Linear(2, 2)),
+    () => model.last.layers.fill((h) => h.cos()),
+  ]) {
+    change();
+    assertNear(captured(), model.forward(x));
+  }
+});
+
+test("a hook sees a module whose forward is a field", () => {
+  class Twice extends Module {
+    forward = (x) => x.mul(2);
+  }
+  const layer = new Twice();
+  layer.onForward((_, __, y) => y.add(1));
+  assert.is(layer.forward(ones([1])).item(), 3);
+});
+
 test.run();

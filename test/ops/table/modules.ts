@@ -69,6 +69,39 @@ export const modules = [
   row("Linear", (t) => [t.module(new nn.Linear(3, 4)), t.real([2, 3])], forward),
   row("Embedding", (t) => [t.module(new nn.Embedding(4, 3)), t.ids([2, 3], 4)], forward),
   row("LayerNorm", (t) => [t.module(new nn.LayerNorm(5)), t.real([2, 5])], forward),
+  row("RMSNorm", (t) => [t.module(new nn.RMSNorm(5)), t.real([2, 5])], forward),
+  row(
+    "GatedFeedForward",
+    (t) => [t.module(new nn.GatedFeedForward({ dModel: 3, dFF: 5, dropout: 0.2 })), t.real([2, 3])],
+    forward,
+  ),
+  row(
+    "splitHeads and joinHeads",
+    (t) => [t.real([2, 8])],
+    (x) =>
+      nn
+        .splitHeads(x, [2, 2])
+        .map(nn.joinHeads)
+        .reduce((a, b) => a.mul(b)),
+  ),
+  row(
+    "attend, with grouped heads and a bias",
+    (t) => [t.real([5, 2, 2]), t.real([5, 1, 2]), t.real([5, 1, 2]), t.real([2, 3])],
+    (q, k, v, bias) => nn.attend(q, k, v, { layout: nn.SequenceLayout.of(q, { offsets: [0, 2, 5] }), bias }),
+  ),
+  row(
+    "attend, through a cache after a ragged prompt",
+    (t) => [t.real([2, 3, 1, 2]), t.real([2, 1, 1, 2]), t.real([1, 3])],
+    (prompt, next, bias) => {
+      using cache = new nn.KeyValueCache();
+      const pass = (x, lengths) =>
+        cache.pass(() =>
+          nn.attend(x, x, x, { layout: nn.SequenceLayout.of(x, { lengths }), causal: true, window: 3, bias, cache }),
+        );
+      pass(prompt, [3, 1]);
+      return pass(next, undefined);
+    },
+  ),
   row("Dropout", (t) => [t.module(new nn.Dropout(0.4)), t.real([3, 5])], forward),
   row(
     "Sequential",
