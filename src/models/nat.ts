@@ -6,7 +6,7 @@ import { lossOf } from "../nn/linear.js";
 import { topLogSoftmax } from "../ops/decoding.js";
 import { type CrossEntropyOptions, crossEntropy, type Indices } from "../ops/index.js";
 import { lengthsOf, listOf, longestOf, pack, pad } from "../ops/packing.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkFunction, checkOptions } from "../tensor/options.js";
 import { rand } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
@@ -20,6 +20,8 @@ export interface NatSearchOptions {
   beam?: number;
   /** Passes of the decoder. Each after the first predicts a smaller share of the tokens again. Default 1. */
   rounds?: number;
+  /** A translation that this refuses is left out, so a list may be empty. */
+  canEnd?: (ids: readonly number[]) => boolean;
 }
 
 /** The ids of heed/text. Nothing is padded, so the padding id is free to be the mask. */
@@ -143,7 +145,8 @@ export class NatModel extends TranslationModel {
     n = 1,
     options: NatSearchOptions = {},
   ): { ids: number[]; score: number }[][] {
-    const { beam = Math.max(5, n), rounds = 1 } = checkOptions("search", options, ["beam", "rounds"]);
+    const { beam = Math.max(5, n), rounds = 1, canEnd } = checkOptions("search", options, ["beam", "rounds", "canEnd"]);
+    if (canEnd !== undefined) checkFunction("search: canEnd", canEnd);
     checkCount("search", "beam", beam, checkCount("search", "n", n, 1));
     checkCount("search", "rounds", rounds, 1);
     if (sources.length === 0) return [];
@@ -160,7 +163,9 @@ export class NatModel extends TranslationModel {
     const drafts = withMode("search", "training", false, () => noGrad(run));
     const found = sources.map((): { ids: number[]; score: number }[] => []);
     for (const { sentence, ids, logProbabilities } of drafts) {
-      found[sentence].push({ ids: ids.slice(0, -1), score: logProbabilities.reduce((a, b) => a + b) / ids.length });
+      const text = ids.slice(0, -1);
+      if (canEnd && !canEnd(text)) continue;
+      found[sentence].push({ ids: text, score: logProbabilities.reduce((a, b) => a + b) / ids.length });
     }
     return found.map((list) => list.sort((a, b) => b.score - a.score).slice(0, n));
   }

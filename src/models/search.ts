@@ -3,6 +3,7 @@ import { type Hypothesis, nBestSearch, type StepModel } from "../generate/index.
 import { tokenLimit } from "../generate/options.js";
 import { SPECIAL_IDS } from "../text/index.js";
 import type { NatModel, TranslationModel } from "./index.js";
+import type { NatSearchOptions } from "./nat.js";
 
 type Ids = ArrayLike<number>;
 
@@ -31,14 +32,14 @@ export function search(
   model: TranslationModel,
   sources: readonly Ids[],
   n: number,
-  { beam, rounds, longestTarget }: { beam?: number; rounds?: number; longestTarget?: number } = {},
+  { beam, rounds, canEnd, longestTarget }: NatSearchOptions & { longestTarget?: number } = {},
 ): Hypothesis[][] {
   if (writesAtOnce(model)) {
     return model
-      .search(sources, n, { beam, rounds })
+      .search(sources, n, { beam, rounds, canEnd })
       .map((list) => list.map((each) => ({ ...each, truncated: false })));
   }
   const { bos, eos } = SPECIAL_IDS;
   const maxTokens = (source: Ids): number => translationLimit(model, source, { longestTarget });
-  return nBestSearch(model as Stepwise, sources, n, { beam, bos, eos, maxTokens });
+  return nBestSearch(model as Stepwise, sources, n, { beam, bos, eos, maxTokens, canEnd });
 }

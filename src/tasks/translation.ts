@@ -153,7 +153,7 @@ export class TranslationCall {
   /** A list for each line, given the text of each that was `found`. */
   lists(texts: readonly string[]): Translation[][] {
     let next = 0;
-    const listOf = ({ text: source, searches }: Part): Translation[] => {
+    const translationsOf = ({ text: source, searches }: Part): Translation[] => {
       const list = searches
         .flatMap(({ found }) => found)
         .map(({ score, truncated }): Translation => {
@@ -164,7 +164,7 @@ export class TranslationCall {
       return list.length > 0 ? list : [{ text: oneLine(source), score: 0 }];
     };
     return this.#lines.map((parts) => {
-      const lists = parts.map(listOf);
+      const lists = parts.map(translationsOf);
       const last = parts[parts.length - 1];
       const whole = last.spare ? lists.pop() : undefined;
       const joined = this.#ranked(lists.reduce((heads, tails) => this.#extend(heads, tails)));

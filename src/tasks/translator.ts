@@ -1,5 +1,6 @@
 import { checkBeam } from "../generate/beam.js";
 import type { TransformerModel, TranslationModel } from "../models/index.js";
+import type { NatSearchOptions } from "../models/nat.js";
 import { type Stepwise, search, translationLimit, writesAtOnce } from "../models/search.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { checkWeightFormat, packWeights, type WeightFormat } from "../nn/pack.js";
@@ -128,14 +129,14 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
     return {
       ...{ samples, paragraphs, symbols, maxLength: Math.min(MAX_SENTENCE_TOKENS, model.maxLength), marks: 1 },
       work: writesAtOnce(model)
-        ? atOnceWork(model, n, { beam, rounds })
+        ? atOnceWork(model, n, { beam, rounds, canEnd: this.#canEnd })
         : searchWork(op, model as Stepwise, samples ? 1 : n, settings),
       searchFor: (ids) => searchFor(ids, beam, translationLimit(model, ids, { longestTarget, maxTokens })),
     };
   }
 }
 
-function atOnceWork(model: TranslationModel, n: number, options: { beam: number; rounds?: number }): Work<Search> {
+function atOnceWork(model: TranslationModel, n: number, options: NatSearchOptions): Work<Search> {
   search(model, [], n, options);
   return {
     key: JSON.stringify([n, options]),

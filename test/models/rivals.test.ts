@@ -121,4 +121,10 @@ test("nat: a sentence gets the same translations alone as in a batch, and a sear
   );
 });
 
+test("nat: a translation that canEnd refuses gives way to the next best", () => {
+  const model = scrambled(smallNat());
+  const [[best, second]] = model.search([SOURCES[0]], 2);
+  assert.equal(model.search([SOURCES[0]], 1, { canEnd: (ids) => ids.length !== best.ids.length }), [[second]]);
+});
+
 test.run();
