@@ -18,6 +18,7 @@ import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { activation, common, type HeadPlan, only, parseConfig, planHead } from "./config.js";
 import { probability, size } from "./kind.js";
+import { Layer } from "./layer.js";
 import { type Family, PretrainedModel } from "./pretrained.js";
 import type { Weights } from "./weights.js";
 
@@ -40,12 +41,20 @@ const schema = common.extend({
   scale_embedding: z.boolean().default(false),
   share_encoder_decoder_embeddings: z.boolean().default(true),
   decoder_start_token_id: z.int().nullish(),
+  eos_token_id: z.union([z.int(), z.array(z.int())]).nullish(),
+  num_labels: common.shape.num_labels.default(3),
   encoder_layerdrop: only(0),
   decoder_layerdrop: only(0),
   normalize_before: only(false),
   add_final_layer_norm: only(false),
   is_encoder_decoder: only(true),
 });
+
+const ALIASES = {
+  hidden_size: "d_model",
+  num_attention_heads: "encoder_attention_heads",
+  num_hidden_layers: "encoder_layers",
+};
 
 type Config = z.infer<typeof schema>;
 type Side = "encoder" | "decoder";
@@ -54,45 +63,29 @@ const EPS = 1e-5;
 /** BART's table of positions begins with this many rows that it never uses. */
 const UNUSED_POSITIONS = 2;
 
-class Layer extends Module {
-  selfAttention: MultiHeadAttention;
-  crossAttention: MultiHeadAttention | undefined;
-  feedForward: FeedForward;
-  addNorms: AddNorm[];
-
-  constructor(config: Config, weights: Weights, side: Side) {
-    super();
-    const [dModel, dFF, decodes] = [config.d_model, config[`${side}_ffn_dim`], side === "decoder"];
-    const attention = (own: Weights): MultiHeadAttention =>
-      new MultiHeadAttention({
-        dModel,
-        heads: config[`${side}_attention_heads`],
-        dropout: config.attention_dropout,
-        qkv: own.linear(dModel, { q_proj: dModel, k_proj: dModel, v_proj: dModel }),
-        output: own.linear(dModel, { out_proj: dModel }),
-      });
-    this.selfAttention = attention(weights.under("self_attn"));
-    this.crossAttention = decodes ? attention(weights.under("encoder_attn")) : undefined;
-    this.feedForward = new FeedForward({
+function layerOf(config: Config, weights: Weights, side: Side): Layer {
+  const [dModel, dFF, decodes] = [config.d_model, config[`${side}_ffn_dim`], side === "decoder"];
+  const attention = (own: Weights): MultiHeadAttention =>
+    new MultiHeadAttention({
+      dModel,
+      heads: config[`${side}_attention_heads`],
+      dropout: config.attention_dropout,
+      qkv: own.linear(dModel, { q_proj: dModel, k_proj: dModel, v_proj: dModel }),
+      output: own.linear(dModel, { out_proj: dModel }),
+    });
+  return new Layer(
+    attention(weights.under("self_attn")),
+    decodes ? attention(weights.under("encoder_attn")) : undefined,
+    new FeedForward({
       inner: weights.linear(dModel, { fc1: dFF }),
       outer: weights.linear(dFF, { fc2: dModel }),
       activation: config.activation_function,
       dropout: config.activation_dropout,
-    });
-    this.addNorms = (decodes ? ["self_attn", "encoder_attn", "final"] : ["self_attn", "final"]).map(
+    }),
+    (decodes ? ["self_attn", "encoder_attn", "final"] : ["self_attn", "final"]).map(
       (name) => new AddNorm({ norm: weights.layerNorm(`${name}_layer_norm`, dModel, EPS), dropout: config.dropout }),
-    );
-  }
-
-  forward(x: Tensor, { layout, cache, memory, memoryLayout }: Pass): Tensor {
-    const { addNorms, crossAttention } = this;
-    x = addNorms[0].forward(x, (h) =>
-      this.selfAttention.forward(h, h, { layout, cache, causal: Boolean(crossAttention) }),
-    );
-    if (crossAttention)
-      x = addNorms[1].forward(x, (h) => crossAttention.forward(h, memory, { layout, cache, memoryLayout }));
-    return addNorms[addNorms.length - 1].forward(x, (h) => this.feedForward.forward(h));
-  }
+    ),
+  );
 }
 
 class Stack extends Module {
@@ -107,7 +100,7 @@ class Stack extends Module {
   constructor(
     config: Config,
     weights: Weights,
-    side: Side,
+    readonly side: Side,
     public embedding: Embedding,
   ) {
     super();
@@ -119,7 +112,7 @@ class Stack extends Module {
       this.norm = weights.layerNorm("layernorm_embedding", dModel, EPS);
     }
     this.dropout = new Dropout(config.dropout);
-    this.layers = weights.layers("layers", config[`${side}_layers`], (own) => new Layer(config, own, side));
+    this.layers = weights.layers("layers", config[`${side}_layers`], (own) => layerOf(config, own, side));
   }
 
   forward(ids: Tensor, pass: Pass): Tensor {
@@ -127,7 +120,7 @@ class Stack extends Module {
     if (this.sinusoids) x = this.sinusoids.forward(x, { layout: pass.layout });
     if (this.positions) x = x.add(this.positions.forward(pass.layout.positions.add(UNUSED_POSITIONS)));
     x = this.dropout.forward(this.norm?.forward(x) ?? x);
-    for (const layer of this.layers) x = layer.forward(x, pass);
+    for (const layer of this.layers) x = layer.forward(x, pass, { causal: this.side === "decoder" });
     return x;
   }
 }
@@ -162,7 +155,7 @@ function headOf(
 
 /** `model_type` bart and marian. */
 export const bart: Family = (given, weights, { labels } = {}) => {
-  const config = parseConfig(schema, given);
+  const config = parseConfig(schema, given, ALIASES);
   const plan = planHead(
     config,
     labels,
@@ -170,19 +163,23 @@ export const bart: Family = (given, weights, { labels } = {}) => {
   );
   const { d_model: dModel, vocab_size: vocab, share_encoder_decoder_embeddings: shared } = config;
   const body = weights.body("model");
+  // Untied, each stack has a matrix of its own, unless an older transformers saved it.
+  const apart = !shared || (config.tie_word_embeddings === false && body.has("decoder.embed_tokens.weight"));
   const source = body.embedding(
-    shared ? ["shared", "encoder.embed_tokens", "decoder.embed_tokens"] : "encoder.embed_tokens",
+    apart ? "encoder.embed_tokens" : ["shared", "encoder.embed_tokens", "decoder.embed_tokens"],
     vocab,
     dModel,
   );
-  const target = shared ? source : body.embedding("decoder.embed_tokens", config.decoder_vocab_size ?? vocab, dModel);
+  const targets = shared ? vocab : (config.decoder_vocab_size ?? vocab);
+  const target = apart ? body.embedding("decoder.embed_tokens", targets, dModel) : source;
   return new PretrainedModel(weights, {
     ...plan,
     encoder: new Stack(config, body.under("encoder"), "encoder", source),
     decoder: new Stack(config, body.under("decoder"), "decoder", target),
-    vocab: target.weight.shape[0],
+    vocab: targets,
     output: headOf(config, weights, plan, target),
     maxLength: config.max_position_embeddings,
+    classified: (ids) => ids.eq([config.eos_token_id ?? 2].flat()[0]),
     start: config.decoder_start_token_id ?? 2,
   });
 };

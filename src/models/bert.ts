@@ -17,6 +17,7 @@ import { zeros } from "../tensor/create.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { activation, common, type HeadPlan, only, parseConfig, planHead } from "./config.js";
 import { probability, size } from "./kind.js";
+import { Layer } from "./layer.js";
 import { type Family, PretrainedModel } from "./pretrained.js";
 import type { Weights } from "./weights.js";
 
@@ -36,28 +37,21 @@ const schema = common.extend({
   pad_token_id: z.int().min(0).nullish(),
   position_embedding_type: only("absolute"),
   is_decoder: only(false),
+  is_causal: only(false),
   add_cross_attention: only(false),
 });
 
-/** DistilBERT's names for the same settings. */
-const distilled = schema
-  .extend({
-    dim: size.default(768),
-    n_layers: size.default(6),
-    n_heads: size.default(12),
-    hidden_dim: size.default(3072),
-    activation: activation("gelu"),
-    dropout: probability.default(0.1),
-    attention_dropout: probability.default(0.1),
-    seq_classif_dropout: probability.default(0.2),
-  })
-  .transform((own) => ({
+/** DistilBERT's names for the same settings. The three sizes may go by BERT's too, so those keep their place. */
+function fromDistilled(own: Record<string, unknown>): object {
+  parseConfig(z.object({ activation: activation("gelu") }), own); // so that an error has the file's name for it
+  return {
+    ...{ hidden_size: own.dim, num_hidden_layers: own.n_layers ?? 6, num_attention_heads: own.n_heads },
     ...own,
-    ...{ hidden_size: own.dim, num_hidden_layers: own.n_layers, num_attention_heads: own.n_heads },
     ...{ intermediate_size: own.hidden_dim, hidden_act: own.activation, hidden_dropout_prob: own.dropout },
-    ...{ attention_probs_dropout_prob: own.attention_dropout, classifier_dropout: own.seq_classif_dropout },
+    ...{ attention_probs_dropout_prob: own.attention_dropout, classifier_dropout: own.seq_classif_dropout ?? 0.2 },
     ...{ type_vocab_size: 0, layer_norm_eps: 1e-12 },
-  }));
+  };
+}
 
 type Config = z.infer<typeof schema>;
 
@@ -90,37 +84,26 @@ const DISTILBERT = {
 const namesOf = ({ model_type: type }: Config): typeof BERT =>
   type === "bert" ? BERT : type === "distilbert" ? DISTILBERT : ROBERTA;
 
-class Layer extends Module {
-  selfAttention: MultiHeadAttention;
-  feedForward: FeedForward;
-  addNorms: AddNorm[];
-
-  constructor(config: Config, weights: Weights) {
-    super();
-    const [names, dModel, dFF] = [namesOf(config), config.hidden_size, config.intermediate_size];
-    const [[q, k, v, out], [inner, outer]] = [names.attention, names.feedForward];
-    this.selfAttention = new MultiHeadAttention({
-      dModel,
-      heads: config.num_attention_heads,
-      dropout: config.attention_probs_dropout_prob,
-      qkv: weights.under("attention").linear(dModel, { [q]: dModel, [k]: dModel, [v]: dModel }),
-      output: weights.under("attention").linear(dModel, { [out]: dModel }),
-    });
-    this.feedForward = new FeedForward({
-      inner: weights.linear(dModel, { [inner]: dFF }),
-      outer: weights.linear(dFF, { [outer]: dModel }),
-      activation: config.hidden_act,
-    });
-    this.addNorms = names.norms.map((name, i) => {
-      const dropout = names === DISTILBERT && i === 0 ? 0 : config.hidden_dropout_prob;
-      return new AddNorm({ norm: weights.layerNorm(name, dModel, config.layer_norm_eps), dropout });
-    });
-  }
-
-  forward(x: Tensor, { layout }: Pass): Tensor {
-    x = this.addNorms[0].forward(x, (h) => this.selfAttention.forward(h, h, { layout }));
-    return this.addNorms[1].forward(x, (h) => this.feedForward.forward(h));
-  }
+function layerOf(config: Config, weights: Weights): Layer {
+  const [names, dModel, dFF] = [namesOf(config), config.hidden_size, config.intermediate_size];
+  const [[q, k, v, out], [inner, outer]] = [names.attention, names.feedForward];
+  const attention = new MultiHeadAttention({
+    dModel,
+    heads: config.num_attention_heads,
+    dropout: config.attention_probs_dropout_prob,
+    qkv: weights.under("attention").linear(dModel, { [q]: dModel, [k]: dModel, [v]: dModel }),
+    output: weights.under("attention").linear(dModel, { [out]: dModel }),
+  });
+  const feedForward = new FeedForward({
+    inner: weights.linear(dModel, { [inner]: dFF }),
+    outer: weights.linear(dFF, { [outer]: dModel }),
+    activation: config.hidden_act,
+  });
+  const addNorms = names.norms.map((name, i) => {
+    const dropout = names === DISTILBERT && i === 0 ? 0 : config.hidden_dropout_prob;
+    return new AddNorm({ norm: weights.layerNorm(name, dModel, config.layer_norm_eps), dropout });
+  });
+  return new Layer(attention, undefined, feedForward, addNorms);
 }
 
 class Bert extends Module {
@@ -142,7 +125,7 @@ class Bert extends Module {
     this.types = types > 0 ? own.embedding("token_type_embeddings", types, dModel) : undefined;
     this.norm = own.layerNorm("LayerNorm", dModel, config.layer_norm_eps);
     this.dropout = new Dropout(config.hidden_dropout_prob);
-    this.layers = weights.layers(namesOf(config).layers, config.num_hidden_layers, (layer) => new Layer(config, layer));
+    this.layers = weights.layers(namesOf(config).layers, config.num_hidden_layers, (layer) => layerOf(config, layer));
   }
 
   forward(ids: Tensor, { typeIds, ...pass }: Pass & { typeIds?: Tensor }): Tensor {
@@ -177,23 +160,21 @@ function headOf(
   }
   if (head !== "masked") return undefined;
   const [dense, norm, output, bias] = names.masked;
-  const stored = weights.tensor(weights.has(`${output}.bias`) && !weights.has(bias) ? `${output}.bias` : bias, [
-    config.vocab_size,
-  ]);
+  const tied = config.tie_word_embeddings ?? true;
+  const ownBias = weights.has(`${output}.bias`) && !(tied && weights.has(bias));
+  const stored = weights.tensor(ownBias ? `${output}.bias` : bias, [config.vocab_size]);
   return new Sequential(
     weights.linear(dModel, { [dense]: dModel }),
     (x: Tensor) => activate(x, names === ROBERTA ? "gelu" : config.hidden_act),
     weights.layerNorm(norm, dModel, config.layer_norm_eps),
-    weights.output(output, embedding, config.tie_word_embeddings ?? true, stored),
+    weights.output(output, embedding, tied, stored),
   );
 }
 
 /** `model_type` bert, distilbert, roberta and xlm-roberta. */
 export const bert: Family = (given, weights, { labels } = {}) => {
-  const config = parseConfig<Config>(
-    parseConfig(common, given).model_type === "distilbert" ? distilled : schema,
-    given,
-  );
+  const distilled = parseConfig(common.pick({ model_type: true }), given).model_type === "distilbert";
+  const config = parseConfig(schema, distilled ? fromDistilled(given as Record<string, unknown>) : given);
   const plan = planHead(config, labels, ["none", "masked", "sequence", "tokens", "answer"]);
   const encoder = new Bert(config, weights.body(namesOf(config).body));
   const output = headOf(config, weights, plan, encoder.embedding);

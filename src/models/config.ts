@@ -26,7 +26,8 @@ export function only(value: string | number | boolean): z.ZodType<unknown> {
   return z.literal(value).nullish();
 }
 
-const absent = (why: string): z.ZodType<unknown> => z.null({ error: why }).optional();
+/** A setting that heed refuses, whatever its value. */
+export const absent = (why: string): z.ZodType<unknown> => z.null({ error: why }).optional();
 
 /** The keys of every family. */
 export const common = z.object({
@@ -39,6 +40,7 @@ export const common = z.object({
     .max(2 ** 24)
     .nullish(),
   tie_word_embeddings: z.boolean().nullish(),
+  is_causal: absent("each stack attends as its family's does"),
   pruned_heads: z.strictObject({}, { error: "heed does not prune heads" }).nullish(),
   quantization_config: absent("heed does not read quantised checkpoints"),
   auto_map: absent("the model needs code of its own, which heed never runs"),
@@ -46,9 +48,14 @@ export const common = z.object({
 
 export type CommonConfig = z.infer<typeof common>;
 
+/** The names that transformers reads in any config, each with the family's own key, which it overrules. */
+type Aliases = Readonly<Record<string, string>>;
+
 /** The config with its defaults, or an error that names the value that heed cannot follow. */
-export function parseConfig<Config>(schema: z.ZodType<Config>, config: unknown): Config {
-  const { data, error } = schema.safeParse(config, { reportInput: true });
+export function parseConfig<Config>(schema: z.ZodType<Config>, config: unknown, aliases: Aliases = {}): Config {
+  const all = { ...(config as Record<string, unknown>) };
+  for (const [alias, key] of Object.entries(aliases)) all[key] = all[alias] ?? all[key];
+  const { data, error } = schema.safeParse(all, { reportInput: true });
   if (!error) return data;
   const [{ path, message, input }] = error.issues;
   const value = input === undefined ? "missing" : JSON.stringify(input).slice(0, 80);

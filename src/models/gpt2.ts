@@ -17,6 +17,7 @@ import {
 import type { Tensor } from "../tensor/tensor.js";
 import { activation, common, only, parseConfig, planHead } from "./config.js";
 import { probability, size } from "./kind.js";
+import { Layer } from "./layer.js";
 import { decoderHead, type Family, PretrainedModel } from "./pretrained.js";
 import type { Weights } from "./weights.js";
 
@@ -34,8 +35,17 @@ const schema = common.extend({
   layer_norm_epsilon: z.number().default(1e-5),
   scale_attn_weights: z.boolean().default(true),
   scale_attn_by_inverse_layer_idx: z.boolean().default(false),
+  pad_token_id: z.int().nullish(),
   add_cross_attention: only(false),
+  is_causal: only(true),
 });
+
+const ALIASES = {
+  hidden_size: "n_embd",
+  max_position_embeddings: "n_positions",
+  num_attention_heads: "n_head",
+  num_hidden_layers: "n_layer",
+};
 
 type Config = z.infer<typeof schema>;
 
@@ -61,57 +71,33 @@ class Attention extends Module {
     this.dropout = config.attn_pdrop;
   }
 
-  forward(x: Tensor, { layout, cache }: Pass): Tensor {
-    const { heads, scale, onWeights } = this;
+  forward(x: Tensor, _itself: Tensor, pass: Pass): Tensor {
+    const { heads, scale, dropout, onWeights } = this;
     const [q, k, v] = splitHeads(this.qkv.forward(x), [heads, heads, heads]);
-    const y = attend(q, k, v, {
-      layout,
-      cache,
-      causal: true,
-      scale,
-      dropout: this.training ? this.dropout : 0,
-      onWeights,
-    });
+    const y = attend(q, k, v, { ...pass, causal: true, scale, dropout: this.training ? dropout : 0, onWeights });
     return this.output.forward(joinHeads(y));
   }
 }
 
-class Block extends Module {
-  selfAttention: Attention;
-  feedForward: FeedForward;
-  addNorm1: AddNorm;
-  addNorm2: AddNorm;
-
-  constructor(config: Config, weights: Weights, layer: number) {
-    super();
-    const [width, dFF] = [config.n_embd, config.n_inner ?? 4 * config.n_embd];
-    const addNorm = (name: string): AddNorm =>
-      new AddNorm({
-        norm: weights.layerNorm(name, width, config.layer_norm_epsilon),
-        normFirst: true,
-        dropout: config.resid_pdrop,
-      });
-    this.selfAttention = new Attention(config, weights.under("attn"), layer);
-    this.feedForward = new FeedForward({
-      inner: weights.linear(width, { "mlp.c_fc": dFF }, STORED),
-      outer: weights.linear(dFF, { "mlp.c_proj": width }, STORED),
-      activation: config.activation_function,
-    });
-    this.addNorm1 = addNorm("ln_1");
-    this.addNorm2 = addNorm("ln_2");
-  }
-
-  forward(x: Tensor, pass: Pass): Tensor {
-    x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, pass));
-    return this.addNorm2.forward(x, (h) => this.feedForward.forward(h));
-  }
+function layerOf(config: Config, weights: Weights, layer: number): Layer {
+  const { n_embd: width, layer_norm_epsilon: eps, resid_pdrop: dropout } = config;
+  const dFF = config.n_inner ?? 4 * width;
+  const attention = new Attention(config, weights.under("attn"), layer);
+  const feedForward = new FeedForward({
+    inner: weights.linear(width, { "mlp.c_fc": dFF }, STORED),
+    outer: weights.linear(dFF, { "mlp.c_proj": width }, STORED),
+    activation: config.activation_function,
+  });
+  const addNorm = (name: string): AddNorm =>
+    new AddNorm({ norm: weights.layerNorm(name, width, eps), normFirst: true, dropout });
+  return new Layer(attention, undefined, feedForward, ["ln_1", "ln_2"].map(addNorm));
 }
 
 class Gpt2 extends Module {
   embedding: Embedding;
   positions: Embedding;
   dropout: Dropout;
-  layers: Block[];
+  layers: Layer[];
   norm: LayerNorm;
 
   constructor(config: Config, weights: Weights) {
@@ -119,7 +105,7 @@ class Gpt2 extends Module {
     this.embedding = weights.embedding("wte", config.vocab_size, config.n_embd);
     this.positions = weights.embedding("wpe", config.n_positions, config.n_embd);
     this.dropout = new Dropout(config.embd_pdrop);
-    this.layers = weights.layers("h", config.n_layer, (own, i) => new Block(config, own, i));
+    this.layers = weights.layers("h", config.n_layer, (own, i) => layerOf(config, own, i));
     this.norm = weights.layerNorm("ln_f", config.n_embd, config.layer_norm_epsilon);
   }
 
@@ -132,7 +118,7 @@ class Gpt2 extends Module {
 
 /** `model_type` gpt2. */
 export const gpt2: Family = (given, weights, { labels } = {}) => {
-  const config = parseConfig(schema, given);
+  const config = parseConfig(schema, given, ALIASES);
   const plan = planHead(config, labels, ["none", "language", "sequence"]);
   const decoder = new Gpt2(config, weights.body("transformer"));
   // In int8 its output layer alone would raise perplexity by a tenth.
@@ -141,6 +127,7 @@ export const gpt2: Family = (given, weights, { labels } = {}) => {
     ...plan,
     decoder,
     output,
+    classified: (ids) => ids.ne(config.pad_token_id ?? -1),
     vocab: config.vocab_size,
     maxLength: config.n_positions,
   });

@@ -1,6 +1,7 @@
 // Llama (Touvron et al., 2023) and Qwen2: a pre-norm decoder with RMSNorm, rotary positions, grouped queries and SwiGLU.
 import { z } from "zod";
 import type { Pass } from "../generate/replay.js";
+import { unrecorded } from "../native/observers.js";
 import {
   AddNorm,
   attend,
@@ -15,9 +16,11 @@ import {
 } from "../nn/index.js";
 import { rotary } from "../ops/index.js";
 import { tensor } from "../tensor/create.js";
+import { keep } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { activation, common, only, parseConfig, planHead } from "./config.js";
+import { absent, activation, common, only, parseConfig, planHead } from "./config.js";
 import { probability, size } from "./kind.js";
+import { Layer } from "./layer.js";
 import { decoderHead, type Family, PretrainedModel } from "./pretrained.js";
 import type { Weights } from "./weights.js";
 
@@ -32,6 +35,8 @@ const rope = z.object({
   high_freq_factor: positive.default(4),
   original_max_position_embeddings: size.optional(),
   partial_rotary_factor: only(1),
+  full_attention: absent("every layer has the same rotary positions"),
+  sliding_attention: absent("every layer has the same rotary positions"),
 });
 
 const schema = common.extend({
@@ -48,13 +53,16 @@ const schema = common.extend({
   rope_theta: positive.default(10000),
   rope_scaling: rope.nullish(),
   rope_parameters: rope.nullish(),
+  original_max_position_embeddings: size.nullish(),
+  pad_token_id: z.int().nullish(),
+  is_causal: only(true),
   rope_interleaved: only(false),
   partial_rotary_factor: only(1),
   attention_bias: z.boolean().default(false),
   attention_dropout: probability.default(0),
   mlp_bias: z.boolean().default(false),
   use_sliding_window: z.boolean().default(false),
-  sliding_window: size.nullish(),
+  sliding_window: size.nullable().default(4096),
   max_window_layers: z.int().default(28),
   layer_types: z.array(z.enum(["full_attention", "sliding_attention"])).nullish(),
 });
@@ -68,7 +76,8 @@ const headWidth = (config: Config): number =>
 function frequenciesOf(config: Config): number[] {
   const own = config.rope_scaling ?? config.rope_parameters ?? rope.parse({});
   const [kind, width] = [own.rope_type ?? own.type, headWidth(config)];
-  const context = own.original_max_position_embeddings ?? config.max_position_embeddings;
+  const context =
+    config.original_max_position_embeddings ?? own.original_max_position_embeddings ?? config.max_position_embeddings;
   return Array.from({ length: width / 2 }, (_, i) => {
     const frequency = 1 / Math.fround((own.rope_theta ?? config.rope_theta) ** Math.fround((2 * i) / width));
     if (kind !== "llama3") return kind === "linear" ? frequency / own.factor : frequency;
@@ -102,66 +111,49 @@ class Attention extends Module {
     this.dropout = config.attention_dropout;
   }
 
-  forward(x: Tensor, frequencies: Tensor, { layout, cache }: Pass): Tensor {
+  forward(x: Tensor, _itself: Tensor, { frequencies, ...pass }: Pass & { frequencies: Tensor }): Tensor {
     const { window, onWeights } = this;
-    const turn = (heads: Tensor): Tensor => rotary(heads, layout.positions, { frequencies });
+    const dropout = this.training ? this.dropout : 0;
+    const turn = (heads: Tensor): Tensor => rotary(heads, pass.layout.positions, { frequencies });
     const [q, k, v] = splitHeads(this.qkv.forward(x), this.heads);
-    const y = attend(turn(q), turn(k), v, {
-      layout,
-      cache,
-      causal: true,
-      window,
-      dropout: this.training ? this.dropout : 0,
-      onWeights,
-    });
+    const y = attend(turn(q), turn(k), v, { ...pass, causal: true, window, dropout, onWeights });
     return this.output.forward(joinHeads(y));
   }
 }
 
-class Block extends Module {
-  selfAttention: Attention;
-  feedForward: GatedFeedForward;
-  addNorm1: AddNorm;
-  addNorm2: AddNorm;
-
-  constructor(config: Config, weights: Weights, layer: number) {
-    super();
-    const { hidden_size: width, intermediate_size: dFF, mlp_bias: bias } = config;
-    const addNorm = (name: string): AddNorm =>
-      new AddNorm({ norm: weights.rmsNorm(name, width, config.rms_norm_eps), normFirst: true, dropout: 0 });
-    this.selfAttention = new Attention(config, weights.under("self_attn"), layer);
-    this.feedForward = new GatedFeedForward({
-      inner: weights.under("mlp").linear(width, { gate_proj: dFF, up_proj: dFF }, { bias }),
-      outer: weights.under("mlp").linear(dFF, { down_proj: width }, { bias }),
-      activation: config.hidden_act,
-    });
-    this.addNorm1 = addNorm("input_layernorm");
-    this.addNorm2 = addNorm("post_attention_layernorm");
-  }
-
-  forward(x: Tensor, frequencies: Tensor, pass: Pass): Tensor {
-    x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, frequencies, pass));
-    return this.addNorm2.forward(x, (h) => this.feedForward.forward(h));
-  }
+function layerOf(config: Config, weights: Weights, layer: number): Layer {
+  const { hidden_size: width, intermediate_size: dFF, mlp_bias: bias } = config;
+  const attention = new Attention(config, weights.under("self_attn"), layer);
+  const feedForward = new GatedFeedForward({
+    inner: weights.under("mlp").linear(width, { gate_proj: dFF, up_proj: dFF }, { bias }),
+    outer: weights.under("mlp").linear(dFF, { down_proj: width }, { bias }),
+    activation: config.hidden_act,
+  });
+  const addNorm = (name: string): AddNorm =>
+    new AddNorm({ norm: weights.rmsNorm(name, width, config.rms_norm_eps), normFirst: true, dropout: 0 });
+  return new Layer(attention, undefined, feedForward, ["input_layernorm", "post_attention_layernorm"].map(addNorm));
 }
 
 class Llama extends Module {
   embedding: Embedding;
-  layers: Block[];
+  layers: Layer[];
   norm: RMSNorm;
-  frequencies: Tensor;
+  /** No buffer, which `to` would round: in bfloat16 a far position would be turned whole radians amiss. */
+  #frequencies: Tensor;
 
   constructor(config: Config, weights: Weights) {
     super();
     this.embedding = weights.embedding("embed_tokens", config.vocab_size, config.hidden_size);
-    this.layers = weights.layers("layers", config.num_hidden_layers, (own, i) => new Block(config, own, i));
+    this.layers = weights.layers("layers", config.num_hidden_layers, (own, i) => layerOf(config, own, i));
     this.norm = weights.rmsNorm("norm", config.hidden_size, config.rms_norm_eps);
-    this.frequencies = tensor(frequenciesOf(config), { device: weights.device });
+    this.#frequencies = keep(tensor(frequenciesOf(config), { device: weights.device }));
   }
 
   forward(ids: Tensor, pass: Pass): Tensor {
+    if (this.#frequencies.device !== ids.device)
+      this.#frequencies = unrecorded(() => keep(this.#frequencies.to(ids.device)));
     let x = this.embedding.forward(ids);
-    for (const layer of this.layers) x = layer.forward(x, this.frequencies, pass);
+    for (const layer of this.layers) x = layer.forward(x, pass, { frequencies: this.#frequencies });
     return this.norm.forward(x);
   }
 }
@@ -176,6 +168,7 @@ export const llama: Family = (given, weights, { labels } = {}) => {
     ...plan,
     decoder,
     output,
+    classified: (ids) => ids.ne(config.pad_token_id ?? -1),
     vocab: config.vocab_size,
     maxLength: config.max_position_embeddings,
   });

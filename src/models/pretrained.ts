@@ -3,9 +3,9 @@ import { classesIn, type Decoder, DecodingState, type Memory, type Pass } from "
 import type { Device } from "../native/devices.js";
 import { type Embedding, type KeyValueCache, type LayoutOptions, Module, type SequenceLayout } from "../nn/index.js";
 import { layoutOf } from "../nn/layout.js";
-import type { Indices } from "../ops/index.js";
+import { type Indices, where } from "../ops/index.js";
 import { listOf, pack } from "../ops/packing.js";
-import { asIndices, tensor } from "../tensor/create.js";
+import { arange, asIndices, tensor } from "../tensor/create.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
@@ -27,6 +27,8 @@ export interface Parts extends Pick<HeadPlan, "head" | "labels"> {
   maxLength: number;
   /** What an encoder-decoder's decoder reads first. */
   start?: number;
+  /** Marks the ids that a decoder may classify its text by. It takes the last of them. */
+  classified?: (ids: Tensor) => Tensor;
 }
 
 /** Builds a model. With `labels`, it gets a head that classifies a text as one of them. */
@@ -69,17 +71,19 @@ export class PretrainedModel extends Module {
   /** The most tokens that it reads, which for T5 is Infinity. */
   readonly maxLength: number;
   readonly #start: number;
+  readonly #classified: Parts["classified"];
   /** The states of a causal model that was given its text as a source, and so must be given it as a prompt too. */
   readonly #withSources = new WeakSet<DecodingState>();
   readonly #sources: Sources;
   readonly #steps: Decoder;
 
   /** @internal */
-  constructor({ sources }: Weights, { encoder, decoder, output, head, labels, vocab, maxLength, start = 0 }: Parts) {
+  constructor({ sources }: Weights, parts: Parts) {
     super();
+    const { encoder, decoder, output, head, labels, vocab, maxLength, start = 0, classified } = parts;
     [this.encoder, this.decoder, this.output] = [encoder, decoder, output];
     [this.head, this.labels, this.vocab, this.maxLength] = [head, labels, vocab, maxLength];
-    [this.#start, this.#sources] = [start, sources];
+    [this.#start, this.#classified, this.#sources] = [start, classified, sources];
     this.#steps = {
       model: this,
       classes: classesIn(this),
@@ -122,11 +126,9 @@ export class PretrainedModel extends Module {
   forward(ids: Tensor, options: ForwardOptions = {}): Tensor {
     const y = this.hidden(ids, options);
     if (this.head !== "sequence") return this.output?.forward(y) ?? y;
-    const { lengths, offsets, maxLength, layout } = options;
+    const layout = layoutOf(NAME, y, { ...options, cache: undefined });
     // Only a decoder's last token has seen the whole text.
-    return this.output?.forward(
-      layoutOf(NAME, y, { lengths, offsets, maxLength, layout }).at(y, this.decoder ? -1 : 0),
-    );
+    return this.output?.forward(this.#classified ? lastMarked(y, this.#classified(ids), layout) : layout.at(y, 0));
   }
 
   /** The last hidden state of each token, or if there is a target, of each of its tokens. */
@@ -213,6 +215,15 @@ export class PretrainedModel extends Module {
   finish(state: DecodingState): void {
     state.dispose();
   }
+}
+
+/** Of each text's states, that of its last token that is `marked`, or if none is, of its last. */
+function lastMarked(states: Tensor, marked: Tensor, layout: SequenceLayout): Tensor {
+  // Counted from 1, since padding is 0.
+  const rows = arange(marked.size, { device: layout.device }).add(1).reshape(marked.shape).to("float32");
+  const [last, candidates] = [layout.at(rows, -1), layout.pad(where(marked, rows, 0))];
+  const found = where(candidates.le(last.unsqueeze(1)), candidates, 0).max(1);
+  return layout.flatten(states).embedding(where(found.gt(0), found, last).sub(1).to("int32"));
 }
 
 /** The head of a model that is only a decoder. */

@@ -9,6 +9,7 @@ import {
   type Embedding,
   FeedForward,
   GatedFeedForward,
+  type HeadOptions,
   joinHeads,
   type Linear,
   Module,
@@ -19,18 +20,11 @@ import {
 } from "../nn/index.js";
 import { tensor } from "../tensor/create.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { common, parseConfig, planHead } from "./config.js";
+import { activation, common, parseConfig, planHead } from "./config.js";
 import { probability, size } from "./kind.js";
+import { Layer } from "./layer.js";
 import { type Family, PretrainedModel } from "./pretrained.js";
 import type { Weights } from "./weights.js";
-
-const BLOCKS = {
-  relu: "relu",
-  gelu: "gelu",
-  "gated-gelu": "geluTanh",
-  "gated-relu": "relu",
-  "gated-silu": "silu",
-} as const;
 
 const schema = common.extend({
   vocab_size: size.default(32128),
@@ -41,18 +35,29 @@ const schema = common.extend({
   num_decoder_layers: size.nullish(),
   num_heads: size.default(8),
   relative_attention_num_buckets: z.int().min(4).default(32),
-  relative_attention_max_distance: z
-    .int()
-    .min(1)
-    .max(2 ** 16)
-    .default(128),
+  relative_attention_max_distance: size.max(65_536).default(128),
   dropout_rate: probability.default(0.1),
   layer_norm_epsilon: z.number().default(1e-6),
-  feed_forward_proj: z.enum(Object.keys(BLOCKS) as (keyof typeof BLOCKS)[]).default("relu"),
+  dense_act_fn: activation("relu"),
+  is_gated_act: z.boolean(),
   scale_decoder_outputs: z.boolean().nullish(),
 });
 
+const ALIASES = {
+  hidden_size: "d_model",
+  num_attention_heads: "num_heads",
+  num_hidden_layers: "num_layers",
+  head_dim: "d_kv",
+};
+
 type Config = z.infer<typeof schema>;
+
+/** `feed_forward_proj` is short for two settings, which a config may also give apart from it. */
+function withBlock(given: Record<string, unknown>): object {
+  const kind = String(given.feed_forward_proj ?? "relu");
+  const dense_act_fn = given.dense_act_fn ?? (kind === "gated-gelu" ? "gelu_new" : kind.replace(/^gated-/, ""));
+  return { ...given, dense_act_fn, is_gated_act: given.is_gated_act ?? kind.startsWith("gated-") };
+}
 
 const NO_BIAS = { bias: false };
 
@@ -86,53 +91,35 @@ class Attention extends Module {
     [this.heads, this.dropout] = [config.num_heads, config.dropout_rate];
   }
 
-  forward(x: Tensor, { memory, ...options }: Pass & { bias?: Tensor; causal?: boolean }): Tensor {
+  forward(x: Tensor, memory: Tensor, options: HeadOptions): Tensor {
     const { heads, keysAndValues, onWeights } = this;
     const [q, ...own] = splitHeads(this.qkv.forward(x), keysAndValues ? [heads] : [heads, heads, heads]);
-    const [k, v] =
-      memory && keysAndValues
-        ? projectMemory(memory, options, () => splitHeads(keysAndValues.forward(memory), [heads, heads]))
-        : own;
+    const [k, v] = keysAndValues
+      ? projectMemory(memory, options, () => splitHeads(keysAndValues.forward(memory), [heads, heads]))
+      : own;
     const y = attend(q, k, v, { ...options, scale: 1, dropout: this.training ? this.dropout : 0, onWeights });
     return this.output.forward(joinHeads(y));
   }
 }
 
-class Block extends Module {
-  selfAttention: Attention;
-  crossAttention: Attention | undefined;
-  feedForward: FeedForward;
-  addNorms: AddNorm[];
-
-  constructor(config: Config, weights: Weights, decodes: boolean) {
-    super();
-    const { d_model: width, d_ff: dFF, dropout_rate: dropout, feed_forward_proj: kind } = config;
-    const [dense, gated] = [weights.under(`layer.${decodes ? 2 : 1}.DenseReluDense`), kind.startsWith("gated")];
-    this.selfAttention = new Attention(config, weights.under("layer.0.SelfAttention"), false);
-    this.crossAttention = decodes ? new Attention(config, weights.under("layer.1.EncDecAttention"), true) : undefined;
-    this.feedForward = new (gated ? GatedFeedForward : FeedForward)({
+function layerOf(config: Config, weights: Weights, decodes: boolean): Layer {
+  const { d_model: width, d_ff: dFF, dropout_rate: dropout, layer_norm_epsilon: eps, is_gated_act: gated } = config;
+  const dense = weights.under(`layer.${decodes ? 2 : 1}.DenseReluDense`);
+  return new Layer(
+    new Attention(config, weights.under("layer.0.SelfAttention"), false),
+    decodes ? new Attention(config, weights.under("layer.1.EncDecAttention"), true) : undefined,
+    new (gated ? GatedFeedForward : FeedForward)({
       inner: dense.linear(width, gated ? { wi_0: dFF, wi_1: dFF } : { wi: dFF }, NO_BIAS),
       outer: dense.linear(dFF, { wo: width }, NO_BIAS),
-      activation: BLOCKS[kind],
+      activation: config.dense_act_fn,
       dropout,
-    });
-    this.addNorms = weights.layers(
+    }),
+    weights.layers(
       "layer",
       decodes ? 3 : 2,
-      (own) =>
-        new AddNorm({ norm: own.rmsNorm("layer_norm", width, config.layer_norm_epsilon), normFirst: true, dropout }),
-    );
-  }
-
-  forward(x: Tensor, bias: Tensor, { layout, cache, memory, memoryLayout }: Pass): Tensor {
-    const { addNorms, crossAttention } = this;
-    x = addNorms[0].forward(x, (h) =>
-      this.selfAttention.forward(h, { layout, cache, bias, causal: Boolean(crossAttention) }),
-    );
-    if (crossAttention)
-      x = addNorms[1].forward(x, (h) => crossAttention.forward(h, { layout, cache, memory, memoryLayout }));
-    return addNorms[addNorms.length - 1].forward(x, (h) => this.feedForward.forward(h));
-  }
+      (own) => new AddNorm({ norm: own.rmsNorm("layer_norm", width, eps), normFirst: true, dropout }),
+    ),
+  );
 }
 
 class Stack extends Module {
@@ -140,14 +127,14 @@ class Stack extends Module {
   distances: Embedding;
   buckets: Tensor;
   dropout: Dropout;
-  layers: Block[];
+  layers: Layer[];
   norm: RMSNorm;
 
   constructor(
     config: Config,
     weights: Weights,
     public embedding: Embedding,
-    decodes: boolean,
+    readonly decodes: boolean,
     readonly scale = 1,
   ) {
     super();
@@ -156,14 +143,14 @@ class Stack extends Module {
     this.buckets = tensor(bucketsOf(config, !decodes), { dtype: "int32", device: weights.device });
     this.dropout = new Dropout(config.dropout_rate);
     const count = (decodes && config.num_decoder_layers) || config.num_layers;
-    this.layers = weights.layers("block", count, (own) => new Block(config, own, decodes));
+    this.layers = weights.layers("block", count, (own) => layerOf(config, own, decodes));
     this.norm = weights.rmsNorm("final_layer_norm", config.d_model, config.layer_norm_epsilon);
   }
 
   forward(ids: Tensor, pass: Pass): Tensor {
     const bias = this.distances.forward(this.buckets).transpose();
     let x = this.dropout.forward(this.embedding.forward(ids));
-    for (const layer of this.layers) x = layer.forward(x, bias, pass);
+    for (const layer of this.layers) x = layer.forward(x, pass, { bias, causal: this.decodes });
     x = this.dropout.forward(this.norm.forward(x));
     return this.scale === 1 ? x : x.mul(this.scale);
   }
@@ -171,7 +158,7 @@ class Stack extends Module {
 
 /** `model_type` t5. */
 export const t5: Family = (given, weights, { labels } = {}) => {
-  const config = parseConfig(schema, given);
+  const config = parseConfig(schema, withBlock(given as Record<string, unknown>), ALIASES);
   const plan = planHead(config, labels, ["none", "language"]);
   const [tied, writes] = [config.tie_word_embeddings ?? true, plan.head === "language"];
   const embedding = weights.embedding(

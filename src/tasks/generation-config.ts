@@ -76,6 +76,9 @@ export function decodingOf(op: string, pretrained: Pretrained, n: number, choice
   }
   if (samples && !asked && (own.num_beams ?? 1) > 1) refuse("heed does not implement do_sample with num_beams above 1");
 
+  if (own.forced_bos_token_id !== undefined && own.begin_suppress_tokens?.length)
+    refuse("heed does not implement begin_suppress_tokens after a forced_bos_token_id");
+
   const eos = [own.eos_token_id ?? []].flat();
   const start = model.encoderDecoder ? (own.decoder_start_token_id ?? own.bos_token_id) : undefined;
   if (model.encoderDecoder && start === undefined) refuse("it has no decoder_start_token_id");

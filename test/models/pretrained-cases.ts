@@ -104,6 +104,10 @@ export function familyCases(test, device) {
       ["bert", { architectures: ["BertForTokenClassification"] }, /checkpoint has no classifier.weight/],
       ["llama", { rope_scaling: { rope_type: "yarn" } }, /rope_scaling.rope_type is "yarn"/],
       ["llama", { quantization_config: { bits: 4 } }, /quantization_config/],
+      ["llama", { is_causal: false }, /is_causal is false/],
+      ["bert", { is_causal: true }, /is_causal is true/],
+      ["qwen2", { rope_parameters: { full_attention: { rope_theta: 9 } } }, /rope_parameters.full_attention/],
+      ["distilbert", { activation: "mish" }, /activation is "mish"/],
       ["gpt2", { auto_map: {} }, /code of its own/],
       ["gpt2", { n_layer: 9 }, /checkpoint has no transformer.h.2.attn.c_attn.weight/],
       ["t5", { d_ff: 3 }, /DenseReluDense.wi.weight is \[\d+, \d+\] in the checkpoint, but the config makes it \[3, /],
@@ -111,6 +115,84 @@ export function familyCases(test, device) {
       const { build } = await open(name);
       assertThrows(() => build(changes), message);
     }
+  });
+
+  test("a setting acts alike under each of the names that transformers reads it by", async () => {
+    const [ids, rope] = [ints([[3, 4, 5, 6, 7]]), json("llama", "config.json").rope_scaling];
+    const context = { original_max_position_embeddings: 8 };
+    for (const [name, changes, same] of [
+      ["gpt2", { num_attention_heads: 4 }, { n_head: 4 }],
+      ["marian", { num_attention_heads: 4 }, { encoder_attention_heads: 4 }],
+      ["distilbert", { num_attention_heads: 4 }, { n_heads: 4 }],
+      [
+        "t5-gated",
+        { dense_act_fn: "silu" },
+        { dense_act_fn: undefined, is_gated_act: undefined, feed_forward_proj: "gated-silu" },
+      ],
+      ["llama", context, { rope_scaling: { ...rope, ...context } }],
+    ]) {
+      const { build } = await open(name);
+      const [plain, a, b] = [{}, changes, same].map((each) => {
+        const model = build(each);
+        return flat(model.forward(ids, { target: model.encoderDecoder ? ids : undefined }));
+      });
+      assert.equal(a, b, name);
+      assert.not.equal(a, plain, name);
+    }
+  });
+
+  test("Qwen2's window is 4,096 unless it is set, and hides older tokens in a pass and in steps", async () => {
+    const { build } = await open("qwen2");
+    const sliding = { use_sliding_window: true, layer_types: undefined, max_window_layers: 0 };
+    assert.is(build({ ...sliding, sliding_window: undefined }).decoder.layers[0].selfAttention.window, 4096);
+    const model = build({ ...sliding, sliding_window: 2 });
+    // Two layers reach two tokens back.
+    const last = model.forward(ints([[9, 9, 5, 6, 7]])).slice(1, -1);
+    noGrad(() => {
+      const state = model.start([[]]);
+      model.prefill(state, [[3, 4, 5, 6]]);
+      assertClose(flat(model.step(state, [7])), flat(last), CLOSE);
+    });
+  });
+
+  test("untied, each of BART's stacks reads its own embeddings", async () => {
+    const { build, checkpoint } = await open("bart");
+    const own = ["model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", "lm_head.weight"];
+    const read = (name) =>
+      own.includes(name) ? checkpoint.read("model.shared.weight").add(1 + own.indexOf(name)) : checkpoint.read(name);
+    const model = build({ tie_word_embeddings: false }, {}, { names: [...checkpoint.names, ...own], read });
+    assert.equal(
+      [model.encoder.embedding, model.decoder.embedding, model.output].map(({ weight }) => flat(weight)),
+      own.map((name) => flat(read(name))),
+    );
+  });
+
+  test("a decoder classifies by its last token that is not padding, and BART by its last end token", async () => {
+    for (const [name, changes, row, place] of [
+      ["gpt2", { pad_token_id: 0 }, [3, 0, 5, 0, 0], 2],
+      ["llama", { pad_token_id: 2 }, [3, 4, 2], 1],
+      ["bart-classifier", {}, [0, 2, 5, 2, 7], 3],
+    ]) {
+      const model = (await open(name)).build(changes, { labels: ["a", "b"] });
+      const wanted = flat(model.output.forward(model.hidden(ints([row])).slice(1, place, place + 1)));
+      const padded = model.forward(ints([[...row, 2, 9]]), { lengths: [row.length] });
+      const packed = model.forward(ints([8, 2, ...row]), { offsets: [0, 2, 2 + row.length] }).slice(0, 1);
+      for (const logits of [padded, packed]) assertClose(flat(logits), wanted, CLOSE);
+    }
+  });
+
+  test("converting Llama to bfloat16 leaves the angles of far positions as they were", async () => {
+    const { build } = await open("llama");
+    const [exact, rounded] = [build(), build().to("bfloat16")].map((model) => {
+      let seen = [];
+      model.decoder.layers[0].selfAttention.onForward((_, [, , options]) => {
+        seen = flat(options.frequencies);
+      });
+      model.forward(ints([[3]]));
+      return seen;
+    });
+    assert.is(exact.length, 4);
+    assert.equal(rounded, exact);
   });
 
   test("labels give a new head over the same body, unless the checkpoint has just those", async () => {
