@@ -13,7 +13,7 @@ import {
 } from "../nn/index.js";
 import { activate } from "../ops/activation.js";
 import { relu, tanh } from "../ops/index.js";
-import { zeros } from "../tensor/create.js";
+import { arange, zeros } from "../tensor/create.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { activation, common, type HeadPlan, only, parseConfig, planHead } from "./config.js";
 import { probability, size } from "./kind.js";
@@ -106,11 +106,19 @@ function layerOf(config: Config, weights: Weights): Layer {
   return new Layer(attention, undefined, feedForward, addNorms);
 }
 
+/** RoBERTa counts a text's tokens from `pad` + 1. That id is not counted, and is itself at position `pad`. */
+function skippingPads(ids: Tensor, positions: Tensor, pad: number): Tensor {
+  const real = ids.ne(pad).to("int32").flatten();
+  const counts = real.cumsum(0);
+  const firsts = arange(ids.size, { dtype: "int32", device: ids.device }).sub(positions.flatten());
+  return counts.sub(counts.sub(real).indexSelect(0, firsts)).mul(real).add(pad).reshape(ids.shape);
+}
+
 class Bert extends Module {
   embedding: Embedding;
   positions: Embedding;
-  /** RoBERTa counts from the id after that of padding. */
-  readonly firstPosition: number;
+  /** RoBERTa's id of padding, which its positions follow. */
+  readonly pad: number | undefined;
   types: Embedding | undefined;
   norm: LayerNorm;
   dropout: Dropout;
@@ -121,7 +129,7 @@ class Bert extends Module {
     const [own, dModel, types] = [weights.under("embeddings"), config.hidden_size, config.type_vocab_size];
     this.embedding = own.embedding("word_embeddings", config.vocab_size, dModel);
     this.positions = own.embedding("position_embeddings", config.max_position_embeddings, dModel);
-    this.firstPosition = namesOf(config) === ROBERTA ? (config.pad_token_id ?? 1) + 1 : 0;
+    this.pad = namesOf(config) === ROBERTA ? (config.pad_token_id ?? 1) : undefined;
     this.types = types > 0 ? own.embedding("token_type_embeddings", types, dModel) : undefined;
     this.norm = own.layerNorm("LayerNorm", dModel, config.layer_norm_eps);
     this.dropout = new Dropout(config.hidden_dropout_prob);
@@ -131,7 +139,8 @@ class Bert extends Module {
   forward(ids: Tensor, { typeIds, ...pass }: Pass & { typeIds?: Tensor }): Tensor {
     let x = this.embedding.forward(ids);
     if (this.types) x = x.add(this.types.forward(typeIds ?? zeros([1], { dtype: "int32", device: ids.device })));
-    x = x.add(this.positions.forward(pass.layout.positions.add(this.firstPosition)));
+    const { positions } = pass.layout;
+    x = x.add(this.positions.forward(this.pad === undefined ? positions : skippingPads(ids, positions, this.pad)));
     x = this.dropout.forward(this.norm.forward(x));
     for (const layer of this.layers) x = layer.forward(x, pass);
     return x;
@@ -178,6 +187,6 @@ export const bert: Family = (given, weights, { labels } = {}) => {
   const plan = planHead(config, labels, ["none", "masked", "sequence", "tokens", "answer"]);
   const encoder = new Bert(config, weights.body(namesOf(config).body));
   const output = headOf(config, weights, plan, encoder.embedding);
-  const maxLength = config.max_position_embeddings - encoder.firstPosition;
+  const maxLength = config.max_position_embeddings - (encoder.pad ?? -1) - 1;
   return new PretrainedModel(weights, { ...plan, encoder, output, vocab: config.vocab_size, maxLength });
 };

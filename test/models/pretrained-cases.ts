@@ -181,6 +181,20 @@ export function familyCases(test, device) {
     }
   });
 
+  test("RoBERTa's positions pass over the id of padding, wherever it is", async () => {
+    const model = (await open("roberta")).build();
+    const seen = [];
+    model.encoder.positions.onForward((_, [positions]) => void seen.push(flat(positions)));
+    model.forward(
+      ints([
+        [0, 1, 5],
+        [1, 6, 2],
+      ]),
+    );
+    model.forward(ints([0, 1, 5, 1, 6, 2]), { offsets: [0, 3, 6] });
+    assert.equal(seen, Array(2).fill([2, 1, 3, 1, 2, 3]));
+  });
+
   test("converting Llama to bfloat16 leaves the angles of far positions as they were", async () => {
     const { build } = await open("llama");
     const [exact, rounded] = [build(), build().to("bfloat16")].map((model) => {
