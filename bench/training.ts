@@ -54,9 +54,9 @@ async function courseOf({ source, target }: Files): Promise<object> {
   const text = await readText([source, target], {});
   const tokenizer = learnTokenizer(text, vocab);
   const corpus = encodeText(tokenizer, text, maxLength);
-  const listOf = ({ ids, offsets }: Sentences): number[][] =>
+  const numbersIn = ({ ids, offsets }: Sentences): number[][] =>
     Array.from({ length: corpus.size }, (_, i) => Array.from(ids.subarray(offsets[i], offsets[i + 1])));
-  const [sources, targets] = [corpus.source, corpus.target].map(listOf);
+  const [sources, targets] = [corpus.source, corpus.target].map(numbersIn);
   return { ...recipe, model: PRESETS.tiny, vocab: tokenizer.size, sources, targets };
 }
 

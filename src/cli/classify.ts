@@ -17,9 +17,9 @@ function pairOf(line: string, index: number): [string, string] {
 }
 
 /** A reranker's scores crowd towards 0 and 1, so they keep all the digits that mean anything. */
-const rounded = (score: number): number => Number(score.toPrecision(6));
+const sixDigits = (score: number): number => Number(score.toPrecision(6));
 const toJson = (entities: Entity[]): string =>
-  JSON.stringify(entities.map((entity) => ({ ...entity, score: rounded(entity.score) })));
+  JSON.stringify(entities.map((entity) => ({ ...entity, score: sixDigits(entity.score) })));
 
 async function classify(model: string, file: string | undefined, flags: Flags): Promise<void> {
   const { pairs, truncate } = flags;
@@ -31,7 +31,7 @@ async function classify(model: string, file: string | undefined, flags: Flags): 
     const inputs = lines.map((line, i) => (isBlank(line) ? "-" : pairs ? pairOf(line, i) : tidySource(line)));
     const lists = await classifier.classify(inputs, { truncate });
     return lists.map(([{ label, score }], i) =>
-      isBlank(lines[i]) ? "" : `${label.replace(/\s/g, " ")}\t${rounded(score)}`,
+      isBlank(lines[i]) ? "" : `${label.replace(/\s/g, " ")}\t${sixDigits(score)}`,
     );
   }
   await eachWindow(file, flags, async (lines) => print((await rowsFor(lines)).map((row) => `${row}\n`).join("")));

@@ -4,7 +4,7 @@ import { type Captured, captureOr } from "../capture/capture.js";
 import type { Device } from "../native/devices.js";
 import { cannotRepeat, currentRecording } from "../native/observers.js";
 import { KeyValueCache, type Module, SequenceLayout } from "../nn/index.js";
-import { type Indices, listOf, pack } from "../ops/packing.js";
+import { type Indices, numbersIn, pack } from "../ops/packing.js";
 import { asIndices } from "../tensor/create.js";
 import { keep, scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
@@ -39,7 +39,7 @@ export class CachedMemory {
     if (!cache.empty || !memory || !memoryLayout) return;
     const { firsts, lengths, batch } = memoryLayout;
     const { ids, offsets } = pack(
-      listOf(parents).map((row) => {
+      numbersIn(parents).map((row) => {
         if (row < 0 || row >= batch)
           throw new RangeError(`reorder: index ${row} is out of range for a size of ${batch}`);
         return Array.from({ length: lengths[row] }, (_, i) => firsts[row] + i);

@@ -5,7 +5,7 @@ import { Linear, SinusoidalPositions, Transformer } from "../nn/index.js";
 import { lossOf } from "../nn/linear.js";
 import { topLogSoftmax } from "../ops/decoding.js";
 import { type CrossEntropyOptions, crossEntropy, type Indices } from "../ops/index.js";
-import { lengthsOf, listOf, longestOf, pack, pad } from "../ops/packing.js";
+import { lengthsOf, longestOf, numbersIn, pack, pad } from "../ops/packing.js";
 import { checkCount, checkFunction, checkOptions } from "../tensor/options.js";
 import { rand } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
@@ -79,7 +79,7 @@ export class NatModel extends TranslationModel {
   }
 
   #encode(source: Indices, given: ArrayLike<number>): Memory {
-    const [offsets, x] = [listOf(given), this.embed(source)];
+    const [offsets, x] = [numbersIn(given), this.embed(source)];
     const lengths = lengthsOf("NatModel", offsets, x.shape[0]);
     if (lengths.includes(0)) throw new RangeError("NatModel: a source needs at least one token");
     const placed = this.dropout.forward(this.positions.forward(x, { offsets }));
@@ -104,7 +104,7 @@ export class NatModel extends TranslationModel {
 
   /** The first round, which knows the target's length and nothing else of it. */
   protected teach({ source, sourceOffsets, targetOffsets }: PackedPairs): Tensor {
-    const lengths = lengthsOf("NatModel", listOf(targetOffsets), Infinity);
+    const lengths = lengthsOf("NatModel", numbersIn(targetOffsets), Infinity);
     return this.#decode(this.#encode(source, sourceOffsets), lengths.map(blank));
   }
 
@@ -115,7 +115,7 @@ export class NatModel extends TranslationModel {
   override loss(batch: PackedPairs & { labels: Indices }, options: CrossEntropyOptions = {}): Tensor {
     const { labelSmoothing, reduction = "mean" } = checkOptions("NatModel", options, ["labelSmoothing", "reduction"]);
     if (reduction !== "mean" && reduction !== "sum") throw new TypeError('NatModel: reduction must be "mean" or "sum"');
-    const [labels, offsets] = [listOf(batch.labels), listOf(batch.targetOffsets)];
+    const [labels, offsets] = [numbersIn(batch.labels), numbersIn(batch.targetOffsets)];
     const lengths = lengthsOf("NatModel", offsets, labels.length);
     return scope(() => {
       const draws = this.training ? rand([labels.length]).data() : undefined;

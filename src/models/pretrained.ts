@@ -4,7 +4,7 @@ import type { Device } from "../native/devices.js";
 import { type Embedding, type KeyValueCache, type LayoutOptions, Module, type SequenceLayout } from "../nn/index.js";
 import { layoutOf } from "../nn/layout.js";
 import { type Indices, where } from "../ops/index.js";
-import { listOf, pack } from "../ops/packing.js";
+import { numbersIn, pack } from "../ops/packing.js";
 import { arange, asIndices, tensor } from "../tensor/create.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { checkOptions } from "../tensor/options.js";
@@ -163,7 +163,7 @@ export class PretrainedModel extends Module {
 
   /** Each text behind the start token, less its last. */
   #shifted(ids: Tensor, { firsts, shape, device }: SequenceLayout): Tensor {
-    const moved = Int32Array.from([0, ...listOf(ids)].slice(0, -1));
+    const moved = Int32Array.from([0, ...numbersIn(ids)].slice(0, -1));
     for (const first of firsts) moved[first] = this.#start;
     return tensor(moved, { shape, device });
   }

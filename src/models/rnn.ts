@@ -5,7 +5,7 @@ import { AdditiveAttention, GRU, Linear, LSTM, SequenceLayout } from "../nn/inde
 import { checkSizes } from "../nn/options.js";
 import type { Recurrent, RecurrentState } from "../nn/recurrent.js";
 import { concat, type Indices } from "../ops/index.js";
-import { listOf, pack } from "../ops/packing.js";
+import { numbersIn, pack } from "../ops/packing.js";
 import { describe } from "../tensor/dtype.js";
 import { checkOptions } from "../tensor/options.js";
 import { keep, scope } from "../tensor/scope.js";
@@ -135,7 +135,7 @@ export class RnnModel extends TranslationModel {
 
   /** Makes row i continue from what was row `parents[i]`. */
   reorder(state: RnnState, parents: Indices): void {
-    const rows = listOf(parents);
+    const rows = numbersIn(parents);
     scope(() => {
       const moved = (x: Tensor): Tensor => replacing(x, x.squeeze(0).embedding(this.ids(rows)).unsqueeze(0));
       state.layers = state.layers.map(({ hidden, cell }) => ({ hidden: moved(hidden), cell: cell && moved(cell) }));

@@ -12,6 +12,7 @@ import { checkCache, type KeyValueCache } from "./cache.js";
 import { type CacheEntry, PastKeys } from "./cache-entry.js";
 import { type KeyTable, PADDING } from "./key-table.js";
 import { layoutOf, type SequenceLayout } from "./layout.js";
+import { ATTEND_OPTIONS } from "./options.js";
 
 /** Shown the weights before dropout, [heads, queries, keys] for each sentence. They are freed unless they are kept. */
 export type WeightsWatcher = (weights: Tensor[]) => void;
@@ -36,29 +37,24 @@ export interface HeadOptions extends ScoreOptions {
 }
 
 const OP = "attend";
-const KEYS = [
-  "layout",
-  "memoryLayout",
-  "causal",
-  "window",
-  "softcap",
-  "scale",
-  "mask",
-  "bias",
-  "dropout",
-  "cache",
-  "onWeights",
-];
 
 /**
  * Attention over q, k and v of shape [batch, length, heads, width], or in a packed layout [tokens, heads, width].
  * k and v may have fewer heads than q.
  */
 export function attend(q: Tensor, k: Tensor, v: Tensor, options: HeadOptions = {}): Tensor {
-  const { layout: given, memoryLayout, mask, bias, cache, onWeights, ...scores } = checkOptions(OP, options, KEYS);
+  const {
+    layout: given,
+    memoryLayout,
+    mask,
+    bias,
+    cache,
+    onWeights,
+    ...scores
+  } = checkOptions(OP, options, ATTEND_OPTIONS);
   for (const x of [k, v]) checkTensor(OP, x);
   checkFloating(OP, q, k, v);
-  if (onWeights) checkFunction(`${OP}: onWeights`, onWeights);
+  if (onWeights != null) checkFunction(`${OP}: onWeights`, onWeights);
   if (mask) checkTensor(`${OP}: mask`, mask);
   checkCache(OP, cache);
   if (bias) checkBias(bias, q, memoryLayout);
@@ -68,6 +64,7 @@ export function attend(q: Tensor, k: Tensor, v: Tensor, options: HeadOptions = {
     const call: Call = { layout, scores, mask, bias };
     if (!cache) {
       const keys = layoutFor(k, memoryLayout ?? (layout.bounded ? layout : undefined));
+      layoutFor(v, keys);
       if (keys.packed !== layout.packed && (scores.causal || scores.window !== undefined))
         throw new Error(`${OP}: for causal or window, the queries and the keys must both be packed, or both padded`);
       onWeights?.(weightsOf(q, k, keys, call));

@@ -1,17 +1,18 @@
 // Keys and values that attention has already computed, so that decoding does each token's work once.
 
 import { cannotRepeat, everyRun, replayWhile } from "../native/observers.js";
-import { type Indices, listOf } from "../ops/packing.js";
-import { asIndices, fed } from "../tensor/create.js";
+import { type Indices, numbersIn } from "../ops/packing.js";
+import { asIndices, uploadedEachRun } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { sameShape } from "../tensor/layout.js";
-import { checkFunction } from "../tensor/options.js";
+import { checkFunction, checkOptions } from "../tensor/options.js";
 import { callSynchronous, Holder, type Synchronous, scope } from "../tensor/scope.js";
 import { checkFloating, reads, type Tensor } from "../tensor/tensor.js";
 import { type CacheEntry, MemoryKeys, PastKeys, roomFor } from "./cache-entry.js";
 import { calls } from "./calls.js";
 import { KeyTable } from "./key-table.js";
 import { layoutOf, type SequenceLayout } from "./layout.js";
+import { ATTEND_OPTIONS } from "./options.js";
 
 const NAME = "KeyValueCache";
 
@@ -185,7 +186,7 @@ export class KeyValueCache extends Holder {
     const [rows, room, adds] = [pending.lengths.length, roomFor(pending.longest), entry instanceof PastKeys ? 1 : 0];
     const first = this.#uploaded.get(pending) ?? {
       entry,
-      table: fed([rows, 1 + room], { dtype: "int32", device: entry.pools[0].device }, () =>
+      table: uploadedEachRun([rows, 1 + room], { dtype: "int32", device: entry.pools[0].device }, () =>
         (entry.pending as KeyTable).compact(room),
       ).hold(),
     };
@@ -204,7 +205,7 @@ export class KeyValueCache extends Holder {
     cannotRepeat("reorder a cache");
     if (this.#passing)
       throw new Error(`${NAME}: reorder comes between passes. Put each step inside cache.pass(() => …)`);
-    const rows = scope(() => listOf(asIndices("reorder", "parents", parents, "cpu")));
+    const rows = scope(() => numbersIn(asIndices("reorder", "parents", parents, "cpu")));
     const entries = this.#all();
     const tables = new Map([...new Set(entries.map(({ table }) => table))].map((each) => [each, each.reordered(rows)]));
     for (const entry of entries) entry.table = tables.get(entry.table) as KeyTable;
@@ -234,7 +235,8 @@ export function projectMemory(
   const op = "projectMemory";
   checkFloating(op, memory);
   checkFunction(op, project);
-  if (!options?.memoryLayout) throw new TypeError(`${op}: the options must have a memoryLayout`);
+  checkOptions(op, options, ATTEND_OPTIONS);
+  if (!options.memoryLayout) throw new TypeError(`${op}: the options must have a memoryLayout`);
   const layout = layoutOf(op, memory, { layout: options.memoryLayout });
   return checkCache(op, options.cache)?.project(memory, layout, project) ?? project();
 }

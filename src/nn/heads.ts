@@ -1,15 +1,17 @@
 // Between a projection and its heads. Neither way copies, in forward or in backward.
 import { describe } from "../tensor/dtype.js";
 import { show } from "../tensor/layout.js";
+import { checkCount } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 
 /** Cuts the last axis into heads of one width, and deals them out: part i is [..., counts[i], width]. */
 export function splitHeads(x: Tensor, counts: readonly number[]): Tensor[] {
   checkTensor("splitHeads", x);
-  if (!Array.isArray(counts) || counts.length === 0 || !counts.every((count) => Number.isInteger(count) && count > 0))
+  if (!Array.isArray(counts) || counts.length === 0)
     throw new TypeError(`splitHeads: expected a count of heads for each part, got ${describe(counts)}`);
-  const heads = counts.reduce((sum, count) => sum + count);
+  let heads = 0;
+  for (const count of counts) heads += checkCount("splitHeads", "each count", count, 1);
   const width = (x.shape.at(-1) ?? NaN) / heads;
   if (!Number.isInteger(width)) throw new RangeError(`splitHeads: ${heads} heads do not divide ${show(x.shape)}`);
   return scope(() => {

@@ -2,7 +2,7 @@
 import type { Device } from "../native/devices.js";
 import { replayWhile } from "../native/observers.js";
 import { checkedList, type Indices, lengthsOf, longestOf, pad, unpad } from "../ops/packing.js";
-import { asIndices, fed, tensor } from "../tensor/create.js";
+import { asIndices, tensor, uploadedEachRun } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
 import { checkCount, checkOptions } from "../tensor/options.js";
@@ -138,7 +138,7 @@ export class SequenceLayout {
       const { shape, device } = this;
       const moving = this.#options.cache !== undefined;
       this.#positions = moving
-        ? fed(shape, { dtype: "int32", device }, () => this.#count())
+        ? uploadedEachRun(shape, { dtype: "int32", device }, () => this.#count())
         : tensor(this.#count(), { shape, device });
     }
     return this.#positions;
@@ -166,11 +166,13 @@ export class SequenceLayout {
 
   /** x as [batch, longest, …]. */
   pad(x: Tensor): Tensor {
+    checkTokens("SequenceLayout.pad", x, this.shape);
     return this.packed ? pad(x, this.#offsets(), this.longest) : x;
   }
 
   /** The reverse of `pad`. */
   unpad(x: Tensor): Tensor {
+    checkTokens("SequenceLayout.unpad", x, [this.batch, this.longest]);
     return this.packed ? unpad(x, this.#offsets(), this.shape[0]) : x;
   }
 
@@ -180,6 +182,7 @@ export class SequenceLayout {
 
   /** One token of each sequence in x, as [batch, …]. A negative index counts from the sequence's end. */
   at(x: Tensor, index: number): Tensor {
+    checkTokens("SequenceLayout.at", x, this.shape);
     const rows = this.lengths.map((length, row) => {
       if (Number.isInteger(index) && index >= -length && index < length)
         return this.firsts[row] + ((index + length) % length);
@@ -187,6 +190,13 @@ export class SequenceLayout {
     });
     return this.flatten(x).embedding(asIndices(this.#who, "rows", rows, x.device));
   }
+}
+
+/** Throws unless the first axes of x are `tokens`. */
+function checkTokens(who: string, x: Tensor, tokens: Shape): void {
+  checkTensor(who, x);
+  if (sameShape(x.shape.slice(0, tokens.length), tokens)) return;
+  throw new RangeError(`${who}: a layout of ${show(tokens)} tokens does not fit ${show(x.shape)}`);
 }
 
 /** `SequenceLayout.of`, for a layer's door. With a `width`, x must be floating and have that one axis after its tokens. */
@@ -212,6 +222,6 @@ export function layoutOf(
   if (!layout) return new SequenceLayout(who, x, options);
   if ((options.lengths ?? options.offsets ?? options.maxLength ?? options.positions) !== undefined)
     throw new Error(`${who}: a layout already has its lengths or offsets`);
-  if (sameShape(x.shape.slice(0, layout.shape.length), layout.shape)) return layout;
-  throw new RangeError(`${who}: a layout of ${show(layout.shape)} tokens does not fit ${show(x.shape)}`);
+  checkTokens(who, x, layout.shape);
+  return layout;
 }

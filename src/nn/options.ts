@@ -23,6 +23,11 @@ export const STACK_OPTIONS = [...SHARED, "layers"];
 export const TRANSFORMER_OPTIONS = [...SHARED, "encoderLayers", "decoderLayers"];
 /** A layer and its blocks accept the options of whatever they can be part of, so that one object describes them all. */
 export const PART_OPTIONS = [...TRANSFORMER_OPTIONS, "layers"];
+/** What `attend` accepts, and so `projectMemory`, which is given the same options. */
+export const ATTEND_OPTIONS = [
+  ...["layout", "memoryLayout", "cache", "onWeights"],
+  ...["causal", "window", "softcap", "scale", "mask", "bias", "dropout"],
+];
 
 const MOST_LAYERS = 10_000;
 

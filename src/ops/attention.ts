@@ -9,7 +9,7 @@ import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
 import { where } from "./binary.js";
 import { checkProbability } from "./dropout.js";
 import { composite, fused } from "./fused.js";
-import { type Indices, listOf } from "./packing.js";
+import { type Indices, numbersIn } from "./packing.js";
 
 /** The options that padded and packed attention share. */
 export interface ScoreOptions {
@@ -103,7 +103,7 @@ type TwinSettings = KernelSettings & { lags?: Tensor };
 function weights(op: string, q: Tensor, k: Tensor, mask: Tensor | undefined, settings: TwinSettings): Tensor {
   const { scale, causal, window, softcap, dropout, keyLengths, lags } = settings;
   const [queries, keys] = [q, k].map((x) => arange(x.shape[2], { device: q.device }));
-  const bad = keyLengths && listOf(keyLengths).find((length) => length < 0 || length > keys.size);
+  const bad = keyLengths && numbersIn(keyLengths).find((length) => length < 0 || length > keys.size);
   if (bad !== undefined) throw new RangeError(`${op}: key length ${bad} is out of range for ${keys.size} keys`);
 
   let scores = q.matmul(forHeads(q.shape[1], k, settings).transpose()).mul(scale);

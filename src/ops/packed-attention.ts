@@ -1,13 +1,12 @@
 // Attention over sentences laid end to end, with no padding to store or to compute on.
 
 import { asIndices, tensor } from "../tensor/create.js";
-import { describe } from "../tensor/dtype.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions } from "../tensor/options.js";
 import { Tensor } from "../tensor/tensor.js";
 import { attentionTwin, checkMask, checkScores, SCORE_OPTIONS, type ScoreOptions } from "./attention.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
 import { composite, fused } from "./fused.js";
-import { checkedList, type Indices, lengthsOf, listOf, longestOf, pad, unpad } from "./packing.js";
+import { checkedList, type Indices, lengthsOf, longestOf, numbersIn, pad, unpad } from "./packing.js";
 
 /** Where `packedAttention` finds its sentences, and what it hides, drops and scales by. */
 export interface PackedAttentionOptions extends ScoreOptions {
@@ -33,8 +32,7 @@ function checkLongest(name: string, offsets: Indices, rows: number, stated: numb
     if (offsets instanceof Tensor) throw new TypeError(`${OP}: offsets given as a tensor need ${name}`);
     return longestOf(lengthsOf(OP, checkedList(OP, offsets), rows));
   }
-  if (Number.isInteger(stated) && stated >= 0 && stated < 2 ** 31) return stated;
-  throw new RangeError(`${OP}: ${name} must be a whole number, 0 or more, got ${describe(stated)}`);
+  return checkCount(OP, name, stated, 0, 2 ** 31 - 1);
 }
 
 export function checkPacking(q: Tensor, k: Tensor, options: PackedAttentionOptions): Packing {
@@ -61,7 +59,7 @@ export function packedTwin(
 ): Tensor {
   const { packing } = settings;
   const { maxQueryLength, maxKeyLength } = packing;
-  const [queryOffsets, keyOffsets] = [packing.queryOffsets, packing.keyOffsets].map(listOf);
+  const [queryOffsets, keyOffsets] = [packing.queryOffsets, packing.keyOffsets].map(numbersIn);
   const [queryLengths, keyLengths] = [lengthsOf(OP, queryOffsets, q.shape[0]), lengthsOf(OP, keyOffsets, k.shape[0])];
   if (longestOf(queryLengths) > maxQueryLength || longestOf(keyLengths) > maxKeyLength) {
     throw new RangeError(`${OP}: a sentence is longer than the stated maximum`);

@@ -10,7 +10,7 @@ import { concat } from "./shape.js";
 export type Indices = Tensor | ArrayLike<number>;
 
 /** The numbers themselves. Reading a tensor waits for its device. */
-export function listOf(indices: Indices): number[] {
+export function numbersIn(indices: Indices): number[] {
   return Array.from(indices instanceof Tensor ? indices.data() : indices);
 }
 

@@ -3,7 +3,7 @@ import { checkOptions } from "../tensor/options.js";
 import "../ops/index.js";
 import type { Device } from "../native/devices.js";
 import { everyRun, unrecorded } from "../native/observers.js";
-import { fed, HOST_ARRAYS, tensor } from "../tensor/create.js";
+import { HOST_ARRAYS, tensor, uploadedEachRun } from "../tensor/create.js";
 import { accumulatorOf, type DType, describe } from "../tensor/dtype.js";
 import { filled } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
@@ -135,7 +135,7 @@ export abstract class Optimizer {
   protected settings(slots: readonly Slot[], width: number, row: (slot: Slot) => number[]): Tensor {
     const like = momentType(slots[0].parameter);
     const values = new HOST_ARRAYS[like.dtype](slots.length * width);
-    return fed([slots.length, width], like, () => {
+    return uploadedEachRun([slots.length, width], like, () => {
       for (const [i, slot] of slots.entries()) values.set(row(slot), i * width);
       return values;
     });

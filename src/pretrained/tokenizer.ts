@@ -214,23 +214,23 @@ export class PretrainedTokenizer {
         room,
       );
       /** One value for each token: from its text's list, or else made from the added id. */
-      const gather = <T>(lists: T[][], ofAdded: (id: number) => T): T[][] =>
+      const withAdded = <T>(lists: T[][], ofAdded: (id: number) => T): T[][] =>
         frame.map(({ part }) => {
           if (typeof part !== "string") return part.map(ofAdded);
           const side = part === "A" ? 0 : 1;
           return lists[side].slice(0, kept[side]);
         });
-      const parts = gather(ids, (id) => id);
+      const parts = withAdded(ids, (id) => id);
       return {
         ids: parts.flat(),
         typeIds: parts.flatMap((part, i) => part.map(() => (this.#codec.typed ? frame[i].type : 0))),
         fullLength: ids.reduce((sum, { length }) => sum + length, added),
         ...(offsets && {
-          offsets: gather<[number, number]>(
+          offsets: withAdded<[number, number]>(
             tokens.map((each, i) => offsetsIn(texts[i], each)),
             () => [0, 0],
           ).flat(),
-          words: gather(
+          words: withAdded(
             tokens.map((each) => each.getWordIds() as (number | null)[]),
             () => null,
           ).flat(),

@@ -54,7 +54,7 @@ export function upload(x: Tensor, host: HostArray): Tensor {
 }
 
 /** A tensor that holds what `values` returns: now, and in a recording, before each replay. Not for bfloat16. */
-export function fed(shape: Shape, like: { dtype: DType; device: Device }, values: () => HostArray): Tensor {
+export function uploadedEachRun(shape: Shape, like: { dtype: DType; device: Device }, values: () => HostArray): Tensor {
   const x = ownedByRecording(() => empty(shape, like));
   everyRun(() => upload(x, values()));
   return x;

@@ -3,7 +3,7 @@ import { randomInt } from "node:crypto";
 import type { Device } from "../native/devices.js";
 import { launch } from "../native/launch.js";
 import { cannotRepeat, currentRecording, everyRun } from "../native/observers.js";
-import { allocate, fed, type TensorOptions } from "./create.js";
+import { allocate, type TensorOptions, uploadedEachRun } from "./create.js";
 import { empty, mapInto } from "./kernels.js";
 import type { Shape } from "./layout.js";
 import { checkCount, refuseExtra } from "./options.js";
@@ -78,7 +78,10 @@ export function nextStream(device: Device, skip = dropoutStart): Stream {
   if (!recording) return [state.seed, skip + state.calls++, undefined];
   const known = origins.get(recording) ?? new Map();
   const words = (): Int32Array => new Int32Array(BigInt64Array.of(BigInt(state.seed), BigInt(state.calls)).buffer);
-  const start = known.get(device) ?? { first: state.calls, origin: fed([4], { dtype: "int32", device }, words) };
+  const start = known.get(device) ?? {
+    first: state.calls,
+    origin: uploadedEachRun([4], { dtype: "int32", device }, words),
+  };
   origins.set(recording, known.set(device, start));
   const call = state.calls - start.first;
   if (redrawing) state.calls++;

@@ -1,6 +1,6 @@
 // Batches rounded up to a few fixed sizes, so that a few CUDA graphs serve a whole run.
 import type { PackedPairs, TensorPairs } from "../models/index.js";
-import { type Indices, lengthsOf, listOf, longestOf } from "../ops/packing.js";
+import { type Indices, lengthsOf, longestOf, numbersIn } from "../ops/packing.js";
 import { Tensor } from "../tensor/tensor.js";
 
 /** Sentence pairs, with the token that should follow each of the target's. */
@@ -26,8 +26,8 @@ function sidesOf({
   targetOffsets,
 }: Batch): { ids: ArrayLike<number>; offsets: number[] }[] {
   return [
-    { ids: hostOf(source), offsets: listOf(sourceOffsets) },
-    { ids: hostOf(target), offsets: listOf(targetOffsets) },
+    { ids: hostOf(source), offsets: numbersIn(sourceOffsets) },
+    { ids: hostOf(target), offsets: numbersIn(targetOffsets) },
   ];
 }
 

@@ -11,6 +11,7 @@ import {
   SequenceLayout,
   splitHeads,
 } from "../../src/nn/index.js";
+import { assertThrows } from "../helpers.js";
 import { assertNear, F64, scrambled, values } from "./helpers.js";
 
 manualSeed(1);
@@ -132,6 +133,11 @@ test("positions that do not follow the cache are refused", () => {
   cache.pass(() => first.forward());
   assert.throws(() => cache.pass(() => first.forward()), /positions do not go on from this layer's keys/);
   assert.throws(() => first.forward(), /outside a module's forward, put each step inside cache.pass/);
+});
+
+test("a layout refuses to pad, unpad or pick from a tensor of other tokens", () => {
+  const [layout, other] = [SequenceLayout.of(randn([3, 2]), { offsets: [0, 1, 3] }), randn([4, 2])];
+  for (const method of ["pad", "unpad", "at"]) assertThrows(() => layout[method](other, 0), /does not fit \[4, 2\]/);
 });
 
 test.run();

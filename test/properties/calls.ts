@@ -198,16 +198,53 @@ export function callsOn(device) {
       ),
     ),
 
-    ...functions(nn, { parameter: () => [plain(2)] }),
+    ...functions(nn, {
+      parameter: () => [plain(2)],
+      splitHeads: () => [x(2, 6), [2, 1]],
+      joinHeads: () => [x(2, 3, 2)],
+      attend: () => {
+        const layout = nn.SequenceLayout.of(plain(1, 3), { lengths: [2] });
+        const options = { ...scores, layout, mask: yes(3, 3), bias: x(2, 3), onWeights: () => {} };
+        return [x(1, 3, 2, 4), x(1, 3, 1, 4), x(1, 3, 1, 4), options];
+      },
+      projectMemory: () => [x(1, 2, 4), { memoryLayout: nn.SequenceLayout.of(plain(1, 2)) }, () => [x(1, 2, 1, 4)]],
+    }),
+    ...(device === "cpu" ? functions(nn, { packWeights: () => [new nn.Linear(2, 2), { weights: "int8" }] }) : []),
+    ...methods("init", () => nn.init, {
+      uniform: () => [x(2, 2), { low: 0, high: 1 }],
+      normal: () => [x(2, 2), { mean: 0, std: 1 }],
+      constant: () => [x(2, 2), { value: 1 }],
+      "xavier kaiming": () => [x(2, 2), { gain: 1, distribution: "normal" }],
+    }),
+    ...[
+      { lengths: [1, 2], cache: filled() },
+      { offsets: [0, 1, 2], maxLength: 1 },
+    ].map((options) => [
+      "SequenceLayout.of",
+      () => [plain(2, 2), options],
+      (...given) => nn.SequenceLayout.of(...given).positions,
+    ]),
+    ...methods("SequenceLayout", () => nn.SequenceLayout.of(plain(3), { offsets: [0, 1, 3] }), {
+      pad: () => [x(3, 2)],
+      unpad: () => [x(2, 2, 2)],
+      at: () => [x(3, 2), -1],
+    }),
+    ...methods("Module", () => new nn.Sequential(new nn.Dropout()), {
+      "namedModules zeroGrad toString": () => [],
+      onForward: () => [() => {}],
+      setModule: () => ["layers.0", new nn.Dropout()],
+    }),
     ...methods("Module", () => new nn.Linear(2, 2).to(device), {
       "parameters namedParameters stateDict eval": () => [],
       train: () => [true],
       to: () => ["bfloat16"],
       loadStateDict: () => [new nn.Linear(2, 2).stateDict(), { strict: true }],
     }),
-    ...methods("KeyValueCache", filled, { reorder: () => [[1, 0]], dispose: () => [] }),
+    ...methods("KeyValueCache", filled, { reorder: () => [[1, 0]], dispose: () => [], pass: () => [work] }),
     ...module("Linear", [3, 2, { bias: true }], () => [x(2, 3), { activation: "relu" }]),
-    ...module("Embedding", [3, 2], () => [ids(0, 2)]),
+    ...module("RMSNorm", [3, { eps: 1e-5 }], () => [x(2, 3)]),
+    ...module("GatedFeedForward", [{ dModel: 4, dFF: 4, bias: true }], () => [x(2, 4)]),
+    ...module("Embedding", [3, 2, { paddingIndex: 0 }], () => [ids(0, 2)]),
     ...module("LayerNorm", [3, { eps: 1e-5 }], () => [x(2, 3)]),
     ...module("Dropout", [0.5], () => [x(2, 3)]),
     ...module("Sequential", [heed.relu, [heed.tanh]], () => [x(2, 3)]),

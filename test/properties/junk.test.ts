@@ -4,6 +4,7 @@ import * as heed from "../../src/index.js";
 import * as nn from "../../src/nn/index.js";
 import * as optim from "../../src/optim/index.js";
 import { assertThrows, flat } from "../helpers.js";
+import { callsOn } from "./calls.js";
 import { junkCases, VALUES } from "./junk.js";
 
 const covered = junkCases(test, "cpu", VALUES, 20).flatMap((name) => name.split("."));
@@ -15,6 +16,21 @@ test("every export and every method of Tensor is among those calls", () => {
     names.filter((name) => ![...covered, ...internal, "shape", "ndim", "size", "disposed"].includes(name)),
     [],
   );
+});
+
+test("every export refuses an option that it does not know", () => {
+  const accepted = callsOn("cpu").flatMap(([name, args, call]) =>
+    args().flatMap((arg, i) => {
+      if (arg?.constructor !== Object || name === "setRngState") return []; // whose object is a state
+      try {
+        heed.scope(() => void call(...args().with(i, { ...args()[i], misspelt: 1 })));
+      } catch ({ message }) {
+        if (message.includes("misspelt")) return [];
+      }
+      return name;
+    }),
+  );
+  assert.equal(accepted, []);
 });
 
 test("changing a shape that was given or read changes no tensor", () => {

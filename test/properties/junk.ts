@@ -81,11 +81,11 @@ function use(result) {
   heed.synchronize();
 }
 
-/** A function names itself. A class may leave that to a part or an op of its own. */
+/** A function names itself. A class, or a part of a layer, may leave that to an op of its own. */
 function isClear(name, { message }) {
   if (/^(out of memory on|unknown device|requiresGrad:|an earlier op on the GPU:) /.test(message)) return true;
   const [, subject] = /^(\w+)(?:\.\w+| backward)?: /.exec(message) ?? [];
-  const isClass = /^[A-Z]/.test(name) && !name.startsWith("Tensor.");
+  const isClass = /^([A-Z]|(attend|splitHeads)$)/.test(name) && !name.startsWith("Tensor.");
   return name.split(".").includes(subject) || (isClass && EXPORTS.includes(subject));
 }
 
@@ -123,6 +123,6 @@ export function junkCases(test, device, junk, pairs) {
 
 /** With no sizes, a module is as large as the paper's, which is right and takes too long. */
 function asksForBaseModel(name, [options]) {
-  const sized = /^(Transformer\w*|FeedForward|\w+Attention)$/.test(name) && name in nn;
+  const sized = /^(Transformer\w*|\w*FeedForward|\w+Attention)$/.test(name) && name in nn;
   return sized && (options === undefined || (typeof options === "object" && options && options.dModel === undefined));
 }

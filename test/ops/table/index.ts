@@ -29,4 +29,5 @@ export const NOT_DIFFERENTIABLE = [
   ],
   ...["info", "memory", "resetPeakMemory", "setThreads", "synchronize", "capture", "profile"],
   ...["Module", "TranslationModel", "parameter", "KeyValueCache", "PRESETS"],
+  ...["SequenceLayout", "init", "packWeights"],
 ];

@@ -76,13 +76,9 @@ export const modules = [
     forward,
   ),
   row(
-    "splitHeads and joinHeads",
+    "splitHeads",
     (t) => [t.real([2, 8])],
-    (x) =>
-      nn
-        .splitHeads(x, [2, 2])
-        .map(nn.joinHeads)
-        .reduce((a, b) => a.mul(b)),
+    (x) => nn.splitHeads(x, [2, 2]).reduce((a, b) => a.mul(b)),
   ),
   row(
     "attend, with grouped heads and a bias",
@@ -100,6 +96,18 @@ export const modules = [
         );
       pass(prompt, [3, 1]);
       return pass(next, undefined);
+    },
+  ),
+  row("joinHeads", (t) => [t.real([2, 3, 2])], nn.joinHeads),
+  row(
+    "projectMemory, into a cache",
+    (t) => [t.real([2, 1, 1, 2]), t.real([2, 3, 4])],
+    (q, memory) => {
+      using cache = new nn.KeyValueCache();
+      const options = { cache, memoryLayout: nn.SequenceLayout.of(memory, { lengths: [3, 2] }) };
+      const project = () => nn.splitHeads(memory, [1, 1]);
+      const step = (x) => cache.pass(() => nn.attend(x, ...nn.projectMemory(memory, options, project), options));
+      return step(step(q));
     },
   ),
   row("Dropout", (t) => [t.module(new nn.Dropout(0.4)), t.real([3, 5])], forward),
