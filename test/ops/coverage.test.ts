@@ -15,10 +15,14 @@ test("each export has a row in the table or is listed as not differentiable, and
 
 /** x², with a gradient that is off by `error` of itself. */
 const square = (error) =>
-  heed.defineOp("square", (context, input) => {
-    const x = context.save(input);
-    return { value: x.mul(x), backward: (dy) => [dy.mul(x).mul(2 * (1 + error))] };
-  });
+  heed.defineOp(
+    "square",
+    (context, input) => {
+      const x = context.save(input);
+      return { value: x.mul(x), backward: (dy) => [dy.mul(x).mul(2 * (1 + error))] };
+    },
+    { higherOrder: true },
+  );
 
 test("finite differences catch a gradient that is off by one part in ten thousand", () => {
   for (const make of [row, large]) {

@@ -29,5 +29,5 @@ export const NOT_DIFFERENTIABLE = [
   ],
   ...["info", "memory", "resetPeakMemory", "setThreads", "synchronize", "capture", "profile"],
   ...["Module", "TranslationModel", "parameter", "KeyValueCache", "PRESETS"],
-  ...["SequenceLayout", "init", "packWeights"],
+  ...["SequenceLayout", "init", "packWeights", "grad", "checkpoint", "releaseMemory"],
 ];
