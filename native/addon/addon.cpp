@@ -1,8 +1,6 @@
 // The functions that JavaScript sees, declared in src/native/addon.ts. Each JavaScript thread has its own Addon.
 #include <napi.h>
-#include <sys/file.h>
 
-#include <cerrno>
 #include <chrono>
 #include <map>
 
@@ -62,8 +60,9 @@ class Addon : public Napi::Addon<Addon> {
     exports["gpuKernels"] = strings(env, gpu_kernels);
     exports["functions"] = strings(env, functions);
     exports["instructionSets"] = strings(env, cpu::instruction_sets());
-    exports["fastBfloat16"] = cpu::has_fast_avx512_bf16() || cpu::has_amx();
+    exports["fastBfloat16"] = cpu::features().fast_avx512_bf16 || cpu::has_amx();
     exports["maxThreads"] = cpu::kMaxThreads;
+    exports["performanceCores"] = cpu::performance_cores();
     exports["agingSeconds"] = kAgingSeconds;
     exports["builder"] = HEED_BUILDER;
 #ifdef __clang__
@@ -295,7 +294,7 @@ class Addon : public Napi::Addon<Addon> {
 
   Napi::Value lock_file(Arguments info) {
     const int file = int(whole_number(number(info[0]), 0, 1 << 30));
-    return Napi::Boolean::New(info.Env(), flock(file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK);
+    return Napi::Boolean::New(info.Env(), cpu::lock_file(file));
   }
 
   size_t launches_ = 0;

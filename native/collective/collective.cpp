@@ -1,6 +1,8 @@
 #include "collective/collective.h"
 
+#ifndef _WIN32
 #include <dlfcn.h>
+#endif
 
 #include <atomic>
 #include <stdexcept>
@@ -12,6 +14,9 @@ std::atomic<Ranks*> joined{nullptr};
 
 }  // namespace
 
+#ifdef _WIN32
+Ranks& join(const std::string&, bool) { throw std::runtime_error("MPI needs Linux"); }
+#else
 Ranks& join(const std::string& path, bool may_unbind) {
   if (joined) throw std::runtime_error("MPI has already been started");
   // Global, because Open MPI's own plug-ins look for its symbols.
@@ -21,6 +26,7 @@ Ranks& join(const std::string& path, bool may_unbind) {
   joined = reinterpret_cast<decltype(&heed_start_mpi)>(start)(may_unbind);
   return *joined;
 }
+#endif
 
 Ranks& ranks() {
   static Ranks alone;

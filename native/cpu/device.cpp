@@ -28,13 +28,8 @@ struct Build {
 std::vector<Build> usable_builds() {
   std::vector<Build> builds;
 #if defined(__x86_64__) && !defined(HEED_BASELINE_ONLY)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512vl")) {
-      builds.push_back({"avx512", avx512::launch});
-    }
-    builds.push_back({"avx2", avx2::launch});
-  }
+  if (features().avx512) builds.push_back({"avx512", avx512::launch});
+  if (features().avx2) builds.push_back({"avx2", avx2::launch});
 #endif
   builds.push_back({"baseline", baseline::launch});
   return builds;

@@ -1,4 +1,4 @@
-// What the CPU kernels need from the machine, apart from threads.
+// What heed needs from the machine, apart from threads.
 #pragma once
 
 #include "core/memory_pool.h"
@@ -48,20 +48,30 @@ class FlushSubnormals {
   ~FlushSubnormals();
 
  private:
-  [[maybe_unused]] unsigned saved_ = 0;
+  [[maybe_unused]] uint64_t saved_ = 0;
 };
 
-// Whether AVX512-BF16 is there and beats float32. Intel's does half the work of its float32 multiply-adds in the same
-// time.
-bool has_fast_avx512_bf16();
-
-// Whether AVX-512 has its instruction for products of int8.
-bool has_vnni();
+// What this processor can run.
+struct Features {
+  bool avx2 = false, avx512 = false;
+  // AVX512-BF16, where it beats float32. Intel's does half the work of its float32 multiply-adds in the same time.
+  bool fast_avx512_bf16 = false;
+  // Four products of int8 in each lane: AVX-512's VNNI, or Arm's sdot.
+  bool int8_quads = false;
+  bool amx = false;  // the system may still refuse it: ask has_amx()
+};
+const Features& features();
 
 // Whether AMX multiplies bfloat16 here. The first call asks the system to let this process use it.
 bool has_amx();
 
 // The size of one core's level-2 cache.
 Index l2_bytes();
+
+// How many of a Mac's cores are not efficiency cores, for which every kernel would wait. Zero on other machines.
+int performance_cores();
+
+// Locks a file that Node has open until it is closed, where the file system has locks. False if another has the lock.
+bool lock_file(int descriptor);
 
 }  // namespace heed::cpu

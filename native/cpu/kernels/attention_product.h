@@ -9,7 +9,7 @@ namespace heed::cpu::HEED_ISA {
 
 template <class S>
 HEED_INLINE bool multiplies_pairs() {
-  return std::is_same_v<S, BFloat16> && kPairs && has_fast_avx512_bf16();
+  return std::is_same_v<S, BFloat16> && kPairs && features().fast_avx512_bf16;
 }
 
 // Whether each two neighbours along a row of m can be read as one element, in place.

@@ -15,7 +15,7 @@ HEED_CPU_KERNELS(HEED_X)
 void run(const AdamTensor&);
 
 // Whether this build and this processor multiply bfloat16 faster than float32.
-HEED_INLINE bool multiplies_bfloat16() { return kPairs && (has_fast_avx512_bf16() || has_amx()); }
+HEED_INLINE bool multiplies_bfloat16() { return kPairs && (features().fast_avx512_bf16 || has_amx()); }
 
 // Whether a product rounds c to bfloat16 itself, a few rows at a time, and reads its operand so.
 bool rounds_output(const Gemm&);

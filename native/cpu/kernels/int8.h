@@ -46,16 +46,33 @@ HEED_INLINE BlockScale quantise(int8_t* to, const S* x, Index n) {
   return {largest * (1.f / 127) + (largest - largest), sum_of(sum)};
 }
 
-// sum += a · w, for four signed bytes of a and four unsigned ones of w in each lane. Only if has_vnni().
-HEED_INLINE void add_quads([[maybe_unused]] Whole& sum, [[maybe_unused]] Whole a, [[maybe_unused]] Whole w) {
+// Whether this build has add_quads, which the processor may still lack, and whether that takes w with no offset.
 #if defined(__AVX512F__)
-  Whole::Raw raw = sum.raw;  // not the intrinsic, which would let the compiler use VNNI anywhere in the file
-  asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(w.raw), "v"(a.raw));
-  sum.raw = raw;
+constexpr bool kQuads = true, kSignedQuads = false;
+#elif defined(__aarch64__) && HEED_VECTOR_BYTES == 16
+constexpr bool kQuads = true, kSignedQuads = true;
+#else
+constexpr bool kQuads = false, kSignedQuads = false;
 #endif
+
+// sum += a · w, for four bytes of each in each lane. Intrinsics would let the compiler use these anywhere in the file.
+HEED_INLINE void add_quads(Whole& sum, [[maybe_unused]] Whole a, [[maybe_unused]] Whole w) {
+  Whole::Raw raw = sum.raw;
+#if defined(__AVX512F__)
+  asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(w.raw), "v"(a.raw));
+#elif defined(__aarch64__) && HEED_VECTOR_BYTES == 16
+  asm(
+#ifndef __ARM_FEATURE_DOTPROD
+      ".arch armv8.2-a+dotprod\n\t"
+#endif
+      "sdot %0.4s, %1.16b, %2.16b"
+      : "+w"(raw)
+      : "w"(w.raw), "w"(a.raw));
+#endif
+  sum.raw = raw;
 }
 
-// Without VNNI, bytes are multiplied as 16-bit pairs, the even ones and then the odd. vpmaddubsw would saturate.
+// Without those, bytes are multiplied as 16-bit pairs, the even ones and then the odd. vpmaddubsw would saturate.
 template <bool Odd>
 HEED_INLINE Whole unsigned_pairs(Whole w) {
   typedef uint16_t Shorts __attribute__((vector_size(kVectorBytes)));

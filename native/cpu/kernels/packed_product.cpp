@@ -14,7 +14,7 @@ constexpr Index W = PackedMatrix::kPanel;
 constexpr int L = kLanes<float>;
 using Real = Vec<float>;
 
-// How a word of w is multiplied. `Pairs` is int8 without VNNI.
+// How a word of w is multiplied. `Pairs` is int8 without VNNI or sdot.
 enum class Way { Floats, Halves, Quads, Pairs };
 
 // The words of x that go with each one of w.
@@ -58,6 +58,8 @@ HEED_INLINE void step(Vec<T> (&sums)[Rows][Vectors], const float* a, Index strid
       right[j] = Real::Raw(Second ? bits & 0xffff0000 : bits << 16);
     } else if constexpr (way == Way::Pairs) {
       right[j] = unsigned_pairs<Second>(Whole::Raw(bits));
+    } else if constexpr (way == Way::Quads && kSignedQuads) {
+      right[j] = Whole::Raw(bits ^ 0x80808080);  // takes kWeightOffset from each byte
     } else {
       right[j] = typename Vec<T>::Raw(bits);
     }
@@ -88,10 +90,10 @@ HEED_INLINE void tile(float* out, const Left& x, const Panel& p, Index column, c
   for (Index k = 0, block = 0; k < p.depth; k += p.block, ++block) {
     Sum sums[Rows][Vectors];
     each<Rows, Vectors>([&](int i, int j) HEED_INLINE_LAMBDA {
-      if constexpr (kWhole) {
+      if constexpr (kWhole && !(way == Way::Quads && kSignedQuads)) {
         sums[i][j] = -kWeightOffset * x.scales[i * x.blocks + block].sum;
       } else {
-        sums[i][j] = 0.f;
+        sums[i][j] = typename Sum::Raw{};
       }
     });
 #pragma GCC unroll 2
@@ -204,8 +206,8 @@ void run(const PackedProduct& k) {
   const Left x{k.x.at<float>(), k.x.strides[0], 0, nullptr, 0};
   if (k.matrix.format == PackedMatrix::Format::Float32) return multiply_all<Way::Floats>(k, x);
   if (k.matrix.format == PackedMatrix::Format::BFloat16) return multiply_all<Way::Halves>(k, x);
-  if constexpr (kPairs) {
-    if (has_vnni()) return multiply_int8<Way::Quads>(k);
+  if constexpr (kQuads) {
+    if (features().int8_quads) return multiply_int8<Way::Quads>(k);
   }
   multiply_int8<Way::Pairs>(k);
 }

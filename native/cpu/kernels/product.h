@@ -5,9 +5,13 @@
 
 namespace heed::cpu::HEED_ISA {
 
-// A tile of c stays in registers: 12 of the 16 that SSE and AVX2 have, or 24 of AVX-512's 32.
+// A tile of c stays in registers: 12 of the 16 that SSE and AVX2 have, or 24 of the 32 of AVX-512 and NEON.
 constexpr int kTileRows = 6;
+#ifdef __aarch64__
+constexpr int kTileVectors = 4;
+#else
 constexpr int kTileVectors = kVectorBytes == 64 ? 4 : 2;
+#endif
 template <class T>
 constexpr Index kTileColumns = kTileVectors* kLanes<T>;
 
