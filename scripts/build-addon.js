@@ -1,4 +1,5 @@
-// Compiles the addon into build/Release/heed.node: with cmake-js where CMake is installed, and otherwise with node-gyp.
+// Compiles the addon into build/Release/heed.node: with cmake-js where CMake 3.20 is installed, or else node-gyp.
+// It does nothing if the package has a binary that loads here, unless a variable below asks for a builder, CUDA or MPI.
 // HEED_BUILDER=cmake-js or node-gyp chooses. CUDA is built if nvcc and a driver are found; HEED_CUDA=1 or 0 decides.
 // HEED_CUDA_ARCHITECTURES limits it to some cards: 80,90 for example, or native for those in this machine.
 // With CMake, MPI support is built if MPI is found; HEED_MPI=1 or 0 decides.
@@ -13,7 +14,21 @@ import { fileURLToPath } from "node:url";
 const require = createRequire(import.meta.url);
 const runs = (command, ...args) => spawnSync(command, args).status === 0;
 const { HEED_BUILDER, HEED_CUDA, HEED_CUDA_ARCHITECTURES, HEED_MPI, CUDACXX = "nvcc" } = process.env;
-const builder = HEED_BUILDER || (runs("cmake", "--version") ? "cmake-js" : "node-gyp");
+const binary = fileURLToPath(new URL(`../binaries/${process.platform}-${process.arch}/heed.node`, import.meta.url));
+const asked = HEED_BUILDER || [HEED_CUDA, HEED_MPI].some((value) => value && value !== "0");
+if (!asked && existsSync(binary) && runs(process.execPath, "-e", "require(process.argv[1])", binary)) process.exit(0);
+if (process.platform === "win32") {
+  console.error("heed: MSVC cannot compile the addon. On Windows, install the tarball that has binaries, or use WSL.");
+  process.exit(1);
+}
+
+function hasCmake() {
+  const { stdout } = spawnSync("cmake", ["--version"], { encoding: "utf8" });
+  const [, major, minor] = /(\d+)\.(\d+)/.exec(stdout ?? "") ?? [];
+  return major > 3 || (major === "3" && minor >= 20);
+}
+
+const builder = HEED_BUILDER || (hasCmake() ? "cmake-js" : "node-gyp");
 const hasGpu = () => builder === "cmake-js" && runs(CUDACXX, "--version") && runs("nvidia-smi", "-L");
 const mpi = HEED_MPI ? (HEED_MPI === "0" ? "OFF" : "ON") : "AUTO";
 const jobs = String(availableParallelism());
@@ -56,10 +71,10 @@ function nodeGyp() {
 
 function build(cuda) {
   if (cuda && (builder !== "cmake-js" || !runs(CUDACXX, "--version"))) {
-    return { error: new Error("HEED_CUDA asks for CUDA, which needs both cmake and nvcc on the path") };
+    return { error: new Error("HEED_CUDA asks for CUDA, which needs both CMake 3.20 and nvcc on the path") };
   }
   if (mpi === "ON" && builder !== "cmake-js") {
-    return { error: new Error("HEED_MPI asks for MPI, which needs cmake on the path") };
+    return { error: new Error("HEED_MPI asks for MPI, which needs CMake 3.20 on the path") };
   }
   if (builder === "cmake-js") {
     const script = require.resolve("cmake-js/bin/cmake-js");
@@ -86,6 +101,6 @@ if (status !== 0 && cuda && !HEED_CUDA) {
 }
 if (status !== 0) {
   console.error(`heed: ${builder} could not build the addon${error ? ` (${error.message})` : ""}.`);
-  console.error("It needs make and a C++17 compiler (GCC or Clang), and either CMake or Python 3.");
+  console.error("It needs make and GCC 9 or Clang 14 or newer, and either CMake 3.20 or Python 3.");
   process.exit(1);
 }

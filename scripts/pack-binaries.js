@@ -76,6 +76,7 @@ function linkFlags(platform, scratch) {
 async function buildWithZig(addon, scratch, platform) {
   const { variables, targets } = JSON.parse(readFileSync("binding.gyp", "utf8").replace(/^\s*#.*/gm, ""));
   const zig = ["c++", "-target", TARGETS[platform], ...variables.flags, "-g0", "-DNDEBUG"];
+  if (platform.startsWith("win32")) zig.push("-D_USE_MATH_DEFINES");
   const host = [
     ...targets[0].defines.map((text) => `-D${text.replace("node-gyp", "zig")}`),
     ...includes.flatMap((folder) => ["-isystem", folder]),
@@ -92,7 +93,8 @@ async function buildWithZig(addon, scratch, platform) {
   const objects = units.map((_, i) => join(scratch, `${i}.o`));
   const waiting = units.entries();
   const work = async () => {
-    for (const [i, unit] of waiting) await promisify(execFile)(ZIG, [...zig, "-Inative", "-c", ...unit, "-o", objects[i]]);
+    for (const [i, unit] of waiting)
+      await promisify(execFile)(ZIG, [...zig, "-Inative", "-c", ...unit, "-o", objects[i]]);
   };
   await Promise.all(Array.from({ length: availableParallelism() }, work));
   const built = join(scratch, "heed.node");

@@ -23,13 +23,13 @@ const OPTIONS = Object.entries(optionsSchema.shape).flatMap(([name, schema]) => 
   return [{ name, option: option.makeOptionMandatory(!schema.safeParse(undefined).success) }, ...negated];
 });
 
-/** Ctrl-C, a terminal that closes, and the ways in which schedulers say that time is up. */
-const STOPPING = ["SIGINT", "SIGTERM", "SIGHUP", "SIGXCPU", "SIGUSR2"] as const;
+/** Ctrl-C, Windows' Ctrl-Break, a terminal that closes, and the ways in which schedulers say that time is up. */
+const STOPPING = ["SIGINT", "SIGBREAK", "SIGTERM", "SIGHUP", "SIGXCPU", "SIGUSR2"] as const;
 
 /** Aborts at any of them, with the exit status as the reason. A second Ctrl-C or SIGTERM ends the process. */
 function abortOnSignals(controller: AbortController): void {
   let first: number | undefined;
-  for (const name of STOPPING) {
+  for (const name of STOPPING.filter((each) => each in constants.signals)) {
     process.on(name, () => {
       controller.abort(128 + constants.signals[name]);
       if (name !== "SIGINT" && name !== "SIGTERM") return;

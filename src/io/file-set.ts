@@ -1,9 +1,9 @@
 // Replacing several files as one. They are written into a folder, which one rename makes the current set. Then they
 // take the place of the old files, and the folder goes. A kill at any point leaves one whole set.
 import { createReadStream, existsSync } from "node:fs";
-import { link, mkdir, readdir, rename, rm } from "node:fs/promises";
+import { link, mkdir, readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { inheritAccess, syncDirectory, temporaryPath, writeWhole } from "./whole-file.js";
+import { inheritAccess, rename, syncDirectory, temporaryPath, writeWhole } from "./whole-file.js";
 
 /** The name of that folder. */
 export const INCOMING = "model.new";

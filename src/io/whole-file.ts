@@ -1,13 +1,37 @@
 // Files that appear whole or not at all, whether the process is killed or the disk fills up.
 import { randomUUID } from "node:crypto";
-import { chmod, chown, type FileHandle, open, readdir, rename, rm, stat, writeFile } from "node:fs/promises";
+import {
+  chmod,
+  chown,
+  type FileHandle,
+  open,
+  readdir,
+  rename as renameOnce,
+  rm,
+  stat,
+  writeFile,
+} from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { z } from "zod";
 import { conform, readJsonFile } from "./json.js";
 
 /** A name beside `path` that nothing else uses, and that `removeTemporaries` knows. */
 export function temporaryPath(path: string): string {
   return `${path}.${randomUUID()}.tmp`;
+}
+
+/** Windows refuses to rename what is open, and its virus scanners open each new file, so there this waits some seconds. */
+export async function rename(from: string, to: string): Promise<void> {
+  for (let wait = 10; ; wait *= 2) {
+    try {
+      return await renameOnce(from, to);
+    } catch (error) {
+      const busy = ["EPERM", "EACCES", "EBUSY"].includes((error as NodeJS.ErrnoException).code ?? "");
+      if (process.platform !== "win32" || !busy || wait > 6000) throw error;
+      await sleep(wait);
+    }
+  }
 }
 
 /** Removes what a killed process left half written in `directory`. */
@@ -24,8 +48,9 @@ export function unlessUnsupported(error: NodeJS.ErrnoException): void {
   if (!CANNOT_SYNC.includes(error.code ?? "")) throw error;
 }
 
-/** Makes the names in a directory outlast a power cut. */
+/** Makes the names in a directory outlast a power cut. Windows has no way to ask for that. */
 export async function syncDirectory(path: string): Promise<void> {
+  if (process.platform === "win32") return;
   const sync = (handle: FileHandle): Promise<void> => handle.sync().finally(() => handle.close());
   await open(path).then(sync).catch(unlessUnsupported);
 }

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
-import { fileURLToPath } from "node:url";
+import { BUNDLED, ownFile } from "./own-file.js";
 
 /** The bytes of tensor memory on one device. */
 export interface MemoryUse {
@@ -32,6 +32,8 @@ interface Addon {
   /** Whether the AVX-512 kernels multiply bfloat16 faster than float32 here. */
   readonly fastBfloat16: boolean;
   readonly maxThreads: number;
+  /** On a Mac that has efficiency cores too. Otherwise 0. */
+  readonly performanceCores: number;
   readonly agingSeconds: number;
   readonly builder: string;
   readonly compiler: string;
@@ -66,16 +68,26 @@ interface Addon {
   lockFile(descriptor: number): boolean;
 }
 
-// The tests name the simulator here.
-const path = process.env.HEED_ADDON || fileURLToPath(new URL("../../build/Release/heed.node", import.meta.url));
-if (!existsSync(path)) {
-  throw new Error(
-    "heed's native addon has not been built. If npm held back its install script, run " +
-      "`npm install-scripts approve heed && npm rebuild heed`. In a clone of heed, run `npm run build`.",
-  );
-}
+const BUILD =
+  "To compile it, run `npm rebuild heed`, after `npm install-scripts approve heed` if npm holds scripts back " +
+  "(with pnpm, `pnpm approve-builds`). In a clone of heed, run `npm run build`.";
+
+// One compiled on this machine comes before the tarball's. The tests name the simulator in HEED_ADDON.
+const places = process.env.HEED_ADDON
+  ? [resolve(process.env.HEED_ADDON)]
+  : ["build/Release", `binaries/${process.platform}-${process.arch}`].map((folder) => ownFile(`${folder}/heed.node`));
+const path = places.find(existsSync);
+if (!path) throw new Error(`heed's native addon is not at ${places.join(" or ")}. ${BUNDLED} ${BUILD}`);
 
 /** The library that links MPI. It is there only if heed was built with MPI. */
 export const MPI_LIBRARY: string = resolve(path, "../heed-mpi.so");
 
-export const addon: Addon = createRequire(import.meta.url)(path);
+function load(file: string): Addon {
+  try {
+    return createRequire(file)(file);
+  } catch (cause) {
+    throw new Error(`heed's native addon ${file} does not load here: ${(cause as Error).message}. ${BUILD}`, { cause });
+  }
+}
+
+export const addon: Addon = load(path);

@@ -1,12 +1,13 @@
 import { existsSync, readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
+import { join } from "node:path";
 import { inspect } from "node:util";
 import { addon, type Gpu } from "./addon.js";
 import { gpus } from "./devices.js";
 
 /** What heed runs on, and how it was built. */
 export interface Info {
-  /** The instruction set of the CPU kernels in use: "avx512", "avx2" or "baseline". */
+  /** The instruction set of the CPU kernels in use: "avx512", "avx2" or "baseline", which on arm64 is NEON. */
   simd: string;
   /** Every set that this processor can run, best first. */
   availableSimd: string[];
@@ -17,12 +18,26 @@ export interface Info {
   build: { tool: string; compiler: string; cuda: string | null };
 }
 
-/** The processors that a container's quota pays for, from the cgroup files under `root`. */
-export function cpuQuota(root = "/sys/fs/cgroup"): number {
-  const words = (file: string): string[] =>
-    existsSync(`${root}/${file}`) ? readFileSync(`${root}/${file}`, "utf8").trim().split(" ") : [];
-  const [quota, period] = ["cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"].flatMap(words).map(Number);
-  return quota > 0 && period > 0 ? Math.max(1, Math.floor(quota / period)) : Infinity;
+const textOf = (path: string): string => (existsSync(path) ? readFileSync(path, "utf8").trim() : "");
+
+/**
+ * The processors that this process's quota pays for: the least over its cgroup and those above it, since systemd's
+ * `CPUQuota` may be on a service or on its slice. A container sees its own as the top one.
+ */
+export function cpuQuota(root = "/sys/fs/cgroup", membership = "/proc/self/cgroup"): number {
+  const groups = textOf(membership);
+  const quotas = (line: RegExp, mount: string, files: string[]): number[] => {
+    const names = (line.exec(groups)?.[1] ?? "").split("/");
+    return names.map((_, depth) => {
+      const folder = join(root, mount, ...names.slice(0, depth + 1));
+      const [quota, period] = files.flatMap((file) => textOf(join(folder, file)).split(" ")).map(Number);
+      return quota > 0 && period > 0 ? Math.max(1, Math.floor(quota / period)) : Infinity;
+    });
+  };
+  return Math.min(
+    ...quotas(/^0::(.*)/m, "", ["cpu.max"]),
+    ...quotas(/^\d+:(?:\w+,)*cpu(?:,\w+)*:(.*)/m, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]),
+  );
 }
 
 const simd = process.env.HEED_SIMD || addon.instructionSets[0];
@@ -49,9 +64,10 @@ function useThreads(who: string, count: number, given: unknown): void {
 const asked = process.env.HEED_THREADS;
 let chosen = Boolean(asked);
 
-/** Unless a count has been chosen, takes an even share of this process's cores, and of its container's quota. */
+/** Unless a count has been chosen, takes an even share of this process's cores, and of its quota. */
 export function shareCores(onCores: number, onQuota: number): void {
-  const share = Math.floor(Math.min(availableParallelism() / onCores, cpuQuota() / onQuota, addon.maxThreads));
+  const cores = Math.min(availableParallelism(), addon.performanceCores || Infinity);
+  const share = Math.floor(Math.min(cores / onCores, cpuQuota() / onQuota, addon.maxThreads));
   if (!chosen) useThreads("heed", Math.max(1, share), share);
 }
 

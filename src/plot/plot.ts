@@ -1,8 +1,7 @@
 // Draws a Vega-Lite specification: as SVG with Vega, and from that as PNG with resvg.
 import { extname } from "node:path";
 import { renderAsync } from "@resvg/resvg-js";
-import { parse, View } from "vega";
-import { type Config, compile, type TopLevelSpec } from "vega-lite";
+import type { Config, TopLevelSpec } from "vega-lite";
 import { writeWhole } from "../io/whole-file.js";
 
 const STYLE: Config = {
@@ -32,6 +31,8 @@ export class Plot {
 
   /** The text of an SVG file. */
   async svg(): Promise<string> {
+    // Vega awaits as it loads, so a static import would keep `require` from loading heed/plot.
+    const [{ parse, View }, { compile }] = await Promise.all([import("vega"), import("vega-lite")]);
     const view = new View(parse(compile(this.spec as TopLevelSpec, { config: STYLE }).spec), { renderer: "none" });
     return await view.toSVG().finally(() => view.finalize());
   }

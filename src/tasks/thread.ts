@@ -1,10 +1,13 @@
 // The caller's side of a task: it hands calls to a worker thread, and loads nothing that the worker does.
+import { existsSync } from "node:fs";
 import { Worker } from "node:worker_threads";
+import { BUNDLED, ownFile } from "../native/own-file.js";
 import { describe } from "../tensor/describe.js";
 import { checkCount, checkFunction, checkOptions } from "../tensor/options.js";
 import { charactersIn, plain } from "./inputs.js";
 import type { Answer, CallOptions, Request, ServiceName, TaskOptions } from "./protocol.js";
 
+const WORKER = ownFile("dist/tasks/worker.js");
 const LOAD_KEYS = ["revision", "device", "weights", "threads", "onProgress", "signal"];
 
 /** What may wait for an answer at one time. A call with no text counts as one. */
@@ -32,7 +35,7 @@ function abortsOf(signal: AbortSignal): Set<() => void> {
 /** A worker with a model. While no call is waiting, it lets the process exit. */
 export class Thread {
   // The program's own flags, such as --input-type, could keep a worker from starting.
-  readonly #worker = new Worker(new URL("./worker.js", import.meta.url), { execArgv: [] });
+  readonly #worker = new Worker(WORKER, { execArgv: [] });
   readonly #waiting = new Map<number, Waiting>();
   readonly #queued = { texts: 0, characters: 0 };
   readonly #exited: Promise<void>;
@@ -59,6 +62,7 @@ export class Thread {
     const { threads } = others;
     if (onProgress !== undefined) checkFunction(`${op}: onProgress`, onProgress);
     if (threads !== undefined) checkCount(op, "threads", threads, 1);
+    if (!existsSync(WORKER)) throw new Error(`${op}: heed's worker is not at ${WORKER}. ${BUNDLED}`);
     const thread = new Thread(name);
     try {
       await thread.call("load", [name, model], others, onProgress);

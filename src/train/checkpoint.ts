@@ -1,7 +1,7 @@
 // Checkpoints: a saved model with two more files, which hold the rest of a run's state. See docs/formats.md.
 
 import { existsSync } from "node:fs";
-import { mkdir, readdir, rename, rm } from "node:fs/promises";
+import { mkdir, readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { loadSafetensors, saveSafetensors } from "../io/index.js";
@@ -11,6 +11,7 @@ import {
   NewerFormatError,
   readJson,
   removeTemporaries,
+  rename,
   syncDirectory,
   temporaryPath,
   writeJson,

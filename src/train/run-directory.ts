@@ -2,7 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { mkdir, readFile, rm, rmdir, writeFile } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join, resolve, toNamespacedPath } from "node:path";
 import { z } from "zod";
 import { INCOMING, replaceSet } from "../io/file-set.js";
 import { clip, listOf } from "../io/json.js";
@@ -185,7 +185,9 @@ export class RunDirectory {
     if (!this.#unlock) return;
     if (this.#claimed) await rm(join(this.path, CLAIM), { force: true });
     this.#unlock();
-    for (let folder = resolve(this.path); folder.length >= (this.#made?.length ?? Infinity); folder = dirname(folder)) {
+    // On Windows, some versions of mkdir answer with a path that starts with \\?\.
+    const shortest = this.#made === undefined ? Infinity : toNamespacedPath(this.#made).length;
+    for (let folder = resolve(this.path); toNamespacedPath(folder).length >= shortest; folder = dirname(folder)) {
       await rmdir(folder).catch(() => {}); // only if it is empty
     }
   }

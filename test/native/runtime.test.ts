@@ -35,14 +35,14 @@ test("setThreads takes a whole number, 1 or more", () => {
   assert.is(info().threads, 3);
 });
 
-test("a container's quota is read from either version of cgroups, and rounded down", () => {
+test("a container's or a service's quota is read from either version of cgroups, and rounded down", () => {
   const quotaOf = (files) => {
     const root = mkdtempSync(join(tmpdir(), "heed-cgroup-"));
     for (const [name, text] of Object.entries(files)) {
       mkdirSync(dirname(join(root, name)), { recursive: true });
       writeFileSync(join(root, name), `${text}\n`);
     }
-    const quota = cpuQuota(root);
+    const quota = cpuQuota(root, join(root, "membership"));
     rmSync(root, { recursive: true });
     return quota;
   };
@@ -50,6 +50,11 @@ test("a container's quota is read from either version of cgroups, and rounded do
   const first = (quota) => quotaOf({ "cpu/cpu.cfs_quota_us": quota, "cpu/cpu.cfs_period_us": 100000 });
   assert.equal(["250000 100000", "20000 100000", "max 100000"].map(second), [2, 1, Infinity]);
   assert.equal([first(400000), first(-1), quotaOf({})], [4, Infinity, Infinity]);
+  const service = (own, slice) =>
+    quotaOf({ membership: "0::/a.slice/b.service", "a.slice/b.service/cpu.max": own, "a.slice/cpu.max": slice });
+  assert.equal([service("300000 100000", "max 100000"), service("300000 100000", "200000 100000")], [3, 2]);
+  const old = { "cpu/b.service/cpu.cfs_quota_us": 500000, "cpu/b.service/cpu.cfs_period_us": 100000 };
+  assert.is(quotaOf({ membership: "5:cpuset:/\n4:cpu,cpuacct:/b.service\n0::/", ...old }), 5);
 });
 
 test("the same seed gives the same bits, however the threads happen to be scheduled", () => {

@@ -5,12 +5,12 @@
 //                       snapshots/COMMIT/   links to the blobs of those that were fetched
 //                       blobs/HASH
 import { existsSync } from "node:fs";
-import { copyFile, mkdir, readFile, rename, symlink } from "node:fs/promises";
+import { copyFile, mkdir, readFile, symlink } from "node:fs/promises";
 import { dirname, join, posix, relative } from "node:path";
 import { z } from "zod";
 import { hubCache } from "../../io/inside.js";
 import { clip } from "../../io/json.js";
-import { temporaryPath, writeJson, writeWhole } from "../../io/whole-file.js";
+import { rename, temporaryPath, writeJson, writeWhole } from "../../io/whole-file.js";
 import { has, readIndex, readSettings, readStages, SETTINGS_FILES, VOCABULARY_FILES, WEIGHT_FILES } from "../folder.js";
 import { Client, commitHash, type ListedFile, type Listing, listedFile } from "./client.js";
 

@@ -1,11 +1,11 @@
 // One file from the hub into the cache. It takes its name there only once its size and hash are right.
 import { createHash } from "node:crypto";
 import { constants, existsSync } from "node:fs";
-import { type FileHandle, mkdir, open, rename } from "node:fs/promises";
+import { type FileHandle, mkdir, open } from "node:fs/promises";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import lockfile from "proper-lockfile";
-import { unlessUnsupported } from "../../io/whole-file.js";
+import { rename, unlessUnsupported } from "../../io/whole-file.js";
 import type { Client, ListedFile } from "./client.js";
 
 const POLL_MS = 100;
