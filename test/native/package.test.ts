@@ -14,7 +14,7 @@ const run = (...args) => spawnSync(process.execPath, args, { cwd: copy, encoding
 const load = () => run("--print", 'require("./dist/native/addon.js").addon.kernels.length > 0');
 
 test.before(() => {
-  for (const path of ["package.json", "scripts/build-addon.js", "dist/native", "dist/tensor", "dist/tasks"])
+  for (const path of ["package.json", "scripts/build-addon.js", "dist"])
     cpSync(join(ROOT, path), join(copy, path), { recursive: true });
 });
 test.after(() => rmSync(copy, { recursive: true }));
