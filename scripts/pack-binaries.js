@@ -75,7 +75,7 @@ function linkFlags(platform, scratch) {
 /** The build that binding.gyp describes, with its flags. */
 async function buildWithZig(addon, scratch, platform) {
   const { variables, targets } = JSON.parse(readFileSync("binding.gyp", "utf8").replace(/^\s*#.*/gm, ""));
-  const zig = ["c++", "-target", TARGETS[platform], ...variables.flags, "-g0", "-DNDEBUG"];
+  const zig = ["c++", "-target", TARGETS[platform], ...variables.flags, "-s", "-DNDEBUG"];
   if (platform.startsWith("win32")) zig.push("-D_USE_MATH_DEFINES");
   const host = [
     ...targets[0].defines.map((text) => `-D${text.replace("node-gyp", "zig")}`),
@@ -98,7 +98,7 @@ async function buildWithZig(addon, scratch, platform) {
   };
   await Promise.all(Array.from({ length: availableParallelism() }, work));
   const built = join(scratch, "heed.node");
-  run(ZIG, ...zig, "-shared", "-s", ...objects, ...linkFlags(platform, scratch), "-o", built);
+  run(ZIG, ...zig, "-shared", ...objects, ...linkFlags(platform, scratch), "-o", built);
   cpSync(built, addon);
 }
 
