@@ -13,7 +13,7 @@ import type { Settings } from "./options.js";
 import { choicesIn } from "./recipe.js";
 import type { RunDirectory } from "./run-directory.js";
 import { bestEpoch, outOfPatience } from "./validation.js";
-import { copyLearned, disposeAll, learnedState } from "./weights.js";
+import { copyLearned, countLearned, disposeAll, learnedState } from "./weights.js";
 
 /** Looks after a run's directory, and the weights that it may end with. It calls no collective. */
 export class RunWriter {
@@ -55,7 +55,7 @@ export class RunWriter {
       this.#load(current);
       disposeAll(current);
     }
-    const parameters = model.parameters().reduce((sum, x) => sum + (x.requiresGrad ? x.size : 0), 0);
+    const parameters = countLearned(model);
     this.settings.onEvent?.({
       ...{ type: "start", ...description, notes: [...description.notes, ...directory.notes] },
       ...{

@@ -21,10 +21,12 @@ import type { Settings } from "./options.js";
 import type { RunWriter } from "./run-writer.js";
 import { countOf, disposeRecordings, takeStep } from "./step.js";
 import { outOfPatience } from "./validation.js";
-import { disposeAll } from "./weights.js";
+import { countLearned, disposeAll } from "./weights.js";
 
-/** The paper's ten minutes, where a checkpoint takes a gigabyte or more. */
-const SECONDS_BETWEEN_CHECKPOINTS = { tiny: 60, base: 600, big: 600 };
+/** A minute; or the paper's ten, where a checkpoint takes half a gigabyte or more. */
+function secondsBetweenCheckpoints({ model }: Objective, { preset }: Settings): number {
+  return preset === "tiny" && countLearned(model) < 40e6 ? 60 : 600;
+}
 
 const NEW_EPOCH = { batches: 0, tokens: 0, lossSum: 0, seconds: 0 };
 
@@ -138,7 +140,7 @@ export class Trainer {
   }
 
   async #trainEpoch(): Promise<void> {
-    const { preset, checkpointEvery = SECONDS_BETWEEN_CHECKPOINTS[preset], signal } = this.settings;
+    const { checkpointEvery = secondsBetweenCheckpoints(this.objective, this.settings), signal } = this.settings;
     const { rank, size } = world();
     const [plan, current] = [this.objective.plan(this.#epoch), this.#current];
     const begun = performance.now() - 1000 * current.seconds;

@@ -9,7 +9,12 @@ export function learnedState(model: Module): State {
   return new Map([...model.stateDict()].filter(([name, x]) => x.requiresGrad || !parameters.has(name)));
 }
 
-/** A copy of that state on the CPU. */
+/** How many numbers a model learns. */
+export function countLearned(model: Module): number {
+  return model.parameters().reduce((sum, x) => sum + (x.requiresGrad ? x.size : 0), 0);
+}
+
+/** A copy of its `learnedState` on the CPU. */
 export function copyLearned(model: Module): State {
   return scope(() => new Map([...learnedState(model)].map(([name, x]) => [name, x.detach().to("cpu").clone()])));
 }

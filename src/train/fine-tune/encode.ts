@@ -11,6 +11,8 @@ export interface Encoder {
   /** Goes before each source, such as T5's name for a task. */
   prefix: string;
   maxLength: number;
+  /** Whether a tenth of the examples will be held out. */
+  holdsOut: boolean;
   signal?: AbortSignal;
 }
 
@@ -128,7 +130,8 @@ export async function encodePassages(encoder: Encoder, { name, rows }: Rows<Pass
   const first = start.filter((id) => id !== encoder.eos);
   const stream = pieces.flatMap((ids, i) => (texts[i].ends ? [...ids, encoder.eos] : [...ids]));
   // A short text still gives enough blocks to hold a tenth of them out.
-  const size = Math.max(1, Math.min(encoder.maxLength - first.length, Math.max(16, Math.ceil(stream.length / 20))));
+  const most = encoder.holdsOut ? Math.max(16, Math.ceil(stream.length / 20)) : Infinity;
+  const size = Math.max(1, Math.min(encoder.maxLength - first.length, most));
   for (let at = 0; at + 1 < stream.length; at += size) {
     examples.push(causalExample([...first, ...stream.slice(at, at + size + 1)], (place) => place > first.length));
   }

@@ -85,7 +85,7 @@ export async function readLabelled([path]: readonly string[], options: PairOptio
     const scalar = z.union([z.string(), z.number(), z.boolean(), z.null()], "expected one label");
     const lines = await collect(streamFile(path, options));
     all = jsonRows(path, lines, (value, line) => [
-      field(value, text, z.string()),
+      field(value, text, z.string().nullable()) ?? "",
       `${field(value, label, scalar) ?? ""}`,
       line,
     ]);
@@ -103,7 +103,7 @@ export async function readLabelled([path]: readonly string[], options: PairOptio
 export function classesOf({ name, rows, notes }: Rows<Labelled>): string[] {
   const classes = new Map<string, { label: string; line: number; count: number }>();
   for (const [, label, line] of rows) {
-    const key = label.toLowerCase().replace(/\s/g, "");
+    const key = label.normalize("NFKC").toLowerCase().replace(/\s/g, "");
     const first = classes.get(key) ?? { label, line, count: 0 };
     if (first.label !== label) {
       throw new Error(

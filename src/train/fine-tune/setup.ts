@@ -186,7 +186,7 @@ export class FineTuneSetup implements Setup<Pretrained, Shared> {
     const maxLength = Math.min(given, model.maxLength);
     const eos = tokenOf(pretrained, "eos_token_id") ?? tokenizer.special.eos ?? 0;
     this.#prefix = await this.#prefixFor(pretrained, notes);
-    const encoder = { tokenizer, eos, prefix: this.#prefix ?? "", maxLength, signal };
+    const encoder = { tokenizer, eos, prefix: this.#prefix ?? "", maxLength, holdsOut: !valid, signal };
     const usable = async (file: Unencoded): Promise<[Example[], Corpus["skipped"]]> => {
       const all = (await file.encode(encoder, pretrained)).filter(({ source }) => source.length > 0);
       const kept = all.filter(({ source, target }) => Math.max(source.length, target.length) <= maxLength);
