@@ -1,22 +1,15 @@
-// `npm run bench:scaling -- [options]`: two ranks of one thread against one process, and an estimate for many GPUs.
+// `npm run bench:scaling -- [options]`: two ranks of one thread against one process.
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { join } from "node:path";
 import { Command, InvalidArgumentError } from "commander";
-import { PRESETS, TransformerModel } from "heed/models";
 
 interface Options {
-  corpus?: string;
+  corpus: string;
   seconds: number;
   rounds: number;
-  gpuStepMs?: number;
-  link: number;
-  network: number;
 }
-
-const GPUS_A_MACHINE = 8;
-const BACKWARD_SHARE = 2 / 3;
 
 /** Target tokens a second. One rank is a plain process, with no MPI. */
 function speedOf(ranks: number, corpus: string, seconds: number): number {
@@ -32,7 +25,7 @@ function speedOf(ranks: number, corpus: string, seconds: number): number {
 }
 
 /** The two sides take turns, and each one's best round counts. */
-function measure(corpus: string, { seconds, rounds }: Options): void {
+function measure({ corpus, seconds, rounds }: Options): void {
   const speeds: number[][] = [[], []];
   for (let round = 0; round < rounds; round++) for (const i of [0, 1]) speeds[i].push(speedOf(i + 1, corpus, seconds));
   console.log(`Measured: tiny, one thread a rank, best of ${rounds} × ${seconds} s, on ${cpus()[0].model}\n`);
@@ -42,28 +35,6 @@ function measure(corpus: string, { seconds, rounds }: Options): void {
     const ratio = best / Math.max(...speeds[0]);
     console.log(`| ${i + 1} | ${best.toFixed(0)} | ${worst.toFixed(0)} | ${ratio.toFixed(2)}× |`);
   }
-  console.log();
-}
-
-/** The bytes of all of base's gradients, and of the embedding's, which is the last to be ready. */
-function gradientBytes(): { all: number; last: number } {
-  const model = new TransformerModel({ ...PRESETS.base, vocab: 37_000 });
-  return { all: model.parameters().reduce((sum, x) => sum + 4 * x.size, 0), last: 4 * model.embedding.weight.size };
-}
-
-/** A ring all-reduce moves 2 (N − 1) / N times the bytes over its slowest link. */
-function estimate({ all, last }: { all: number; last: number }, step: number, { link, network }: Options): void {
-  console.log(`\nAn estimate, not a measurement: base, from a step of ${step} ms on one GPU\n`);
-  console.log("| GPUs | Assumed GB/s | All-reduce, ms | Step, ms | Against one GPU |\n| --- | --- | --- | --- | --- |");
-  for (const gpus of [8, 64]) {
-    const bandwidth = gpus > GPUS_A_MACHINE ? Math.min(link, network) : link;
-    const time = (bytes: number): number => (2 * (gpus - 1) * bytes) / gpus / bandwidth / 1e6;
-    const best = step + Math.max(time(last), time(all) - BACKWARD_SHARE * step);
-    const worst = step + time(all);
-    const steps = [best, worst].map((ms) => ms.toFixed(1)).join(" to ");
-    const gains = [worst, best].map((ms) => `${((gpus * step) / ms).toFixed(1)}×`).join(" to ");
-    console.log(`| ${gpus} | ${bandwidth} | ${time(all).toFixed(1)} | ${steps} | ${gains} |`);
-  }
 }
 
 function positive(text: string): number {
@@ -72,17 +43,8 @@ function positive(text: string): number {
 }
 
 new Command("npm run bench:scaling --")
-  .option("--corpus <dir>", "measure on the train.en and train.de there")
+  .requiredOption("--corpus <dir>", "measure on the train.en and train.de there")
   .option("--seconds <n>", "of training in a round", positive, 5)
   .option("--rounds <n>", "how many turns each side takes", positive, 3)
-  .option("--gpu-step-ms <ms>", "estimate from this time for a step of base on one GPU", positive)
-  .option("--link <GB/s>", "the all-reduce bandwidth to assume inside a machine of 8 GPUs", positive, 300)
-  .option("--network <GB/s>", "and between machines", positive, 50)
-  .action((options: Options) => {
-    if (options.corpus) measure(options.corpus, options);
-    const bytes = gradientBytes();
-    const [all, last] = [bytes.all, bytes.last].map((count) => (count / 1e6).toFixed(1));
-    console.log(`The gradients of base take ${all} MB, of which the embedding's is ${last} MB.`);
-    if (options.gpuStepMs) estimate(bytes, options.gpuStepMs, options);
-  })
+  .action(measure)
   .parse();

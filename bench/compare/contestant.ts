@@ -53,11 +53,20 @@ async function trainFor({ corpus, out, model, seconds: budget, lr, warmup }: Req
   const { signal } = controller;
   const files = { source: join(corpus, "train.en"), target: join(corpus, "train.de") };
   const saving = { out, overwrite: true, checkpointEvery: Number.MAX_VALUE, average: 1 };
-  await train({ ...files, ...saving, model, optimizer: "adam", lr, warmup, epochs: EPOCHS, signal, onEvent }).catch(
-    (error) => {
-      if (error !== signal.reason) throw error;
-    },
-  );
+  await train({
+    ...files,
+    ...saving,
+    model,
+    optimizer: "adam",
+    dtype: "float32",
+    lr,
+    warmup,
+    epochs: EPOCHS,
+    signal,
+    onEvent,
+  }).catch((error) => {
+    if (error !== signal.reason) throw error;
+  });
   return { run, translator: await Translator.load<TranslationModel>(directory) };
 }
 
