@@ -8,18 +8,16 @@ import { blocksOf, compile, page, ROOT, run } from "./helpers.js";
 
 const MAIN = join(ROOT, "dist/cli/main.js");
 const GUIDES = ["training.md", "pytorch.md", "plots.md", "models.md"];
-/** Their programs need a GPU, several ranks or a model from the hub. */
-const NOT_RUN = ["cuda.md", "distributed.md", "tasks.md", "fine-tuning.md"];
+/** A program that needs a model from the hub, a GPU or several ranks. */
+const NOT_RUN = /from "heed\/(tasks|pretrained|distributed)"|device: "cuda"/;
 
-test("every TypeScript example compiles strictly, runs, and prints what its comments say", () => {
-  const pages = [
-    "../README.md",
-    ...readdirSync(join(ROOT, "docs")).filter((name) => name.endsWith(".md") && !NOT_RUN.includes(name)),
-  ];
-  const blocks = pages.flatMap((name) => blocksOf(name, "ts"));
-  const files = blocks.map((code, i) => writeScratch(`example${i}.ts`, code));
+test("every TypeScript example compiles strictly, and those that can run here print what their comments say", () => {
+  const pages = ["../README.md", ...readdirSync(join(ROOT, "docs")).filter((name) => name.endsWith(".md"))];
+  const examples = pages.flatMap((name) => blocksOf(name, "ts"));
+  const files = examples.map((code, i) => writeScratch(`example${i}.ts`, code));
   compile(files, { types: ["node"], skipLibCheck: true });
-  const all = writeScratch("all.js", blocks.map((_, i) => `await import("./example${i}.js");`).join("\n"));
+  const blocks = examples.map((code) => (NOT_RUN.test(code) ? "" : code));
+  const all = writeScratch("all.js", blocks.map((code, i) => code && `await import("./example${i}.js");`).join("\n"));
   const promised = [...blocks.join("").matchAll(/^console\.log\(.*; \/\/ (.*)$/gm)].map((match) => match[1]);
   assert.equal(run(process.execPath, all).trimEnd().split("\n"), promised);
 });

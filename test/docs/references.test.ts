@@ -13,7 +13,12 @@ const prose = (page) =>
     .replace(/^```.*?^```/gms, "")
     .replace(/^\| PyTorch .*?\n\n/gms, (table) => table.replace(/^\|[^|]*/gm, ""));
 
-const PAGES = ["README.md", ...filesIn("docs").filter((path) => path.endsWith(".md"))];
+const PAGES = [
+  "README.md",
+  "CONTRIBUTING.md",
+  "CHANGELOG.md",
+  ...filesIn("docs").filter((path) => path.endsWith(".md")),
+];
 const FOLDERS = ["src", "native", "bench", "examples", "scripts", "test", ".ci"];
 const FILES = FOLDERS.flatMap(filesIn);
 
@@ -41,6 +46,14 @@ test("every link leads to a file, and to a heading if it names one", () => {
     const target = path ? join(dirname(page), path) : page;
     return !existsSync(join(ROOT, target)) || (anchor && !anchorsOf(target).includes(anchor));
   });
+});
+
+test("the README's table leads to every page", () => {
+  const table = read("README.md").split("\n## Docs\n")[1];
+  assert.equal(
+    PAGES.filter((page) => !table.includes(`(${page})`)),
+    ["README.md"],
+  );
 });
 
 test("a name that links to a source file is declared there", () => {
