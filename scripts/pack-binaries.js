@@ -75,8 +75,9 @@ function linkFlags(platform, scratch) {
 /** The build that binding.gyp describes, with its flags. */
 async function buildWithZig(addon, scratch, platform) {
   const { variables, targets } = JSON.parse(readFileSync("binding.gyp", "utf8").replace(/^\s*#.*/gm, ""));
-  const zig = ["c++", "-target", TARGETS[platform], ...variables.flags, "-s", "-DNDEBUG"];
-  if (platform.startsWith("win32")) zig.push("-D_USE_MATH_DEFINES");
+  const zig = ["c++", "-target", TARGETS[platform], "-O3", "-g0", "-s", "-fPIC"];
+  const compile = [...zig, ...variables.flags, "-DNDEBUG", "-Inative", "-c"];
+  if (platform.startsWith("win32")) compile.push("-D_USE_MATH_DEFINES");
   const host = [
     ...targets[0].defines.map((text) => `-D${text.replace("node-gyp", "zig")}`),
     ...includes.flatMap((folder) => ["-isystem", folder]),
@@ -93,8 +94,7 @@ async function buildWithZig(addon, scratch, platform) {
   const objects = units.map((_, i) => join(scratch, `${i}.o`));
   const waiting = units.entries();
   const work = async () => {
-    for (const [i, unit] of waiting)
-      await promisify(execFile)(ZIG, [...zig, "-Inative", "-c", ...unit, "-o", objects[i]]);
+    for (const [i, unit] of waiting) await promisify(execFile)(ZIG, [...compile, ...unit, "-o", objects[i]]);
   };
   await Promise.all(Array.from({ length: availableParallelism() }, work));
   const built = join(scratch, "heed.node");

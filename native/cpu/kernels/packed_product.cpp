@@ -96,7 +96,11 @@ HEED_INLINE void tile(float* out, const Left& x, const Panel& p, Index column, c
         sums[i][j] = typename Sum::Raw{};
       }
     });
+#ifdef __aarch64__  // as in product.cpp
+#pragma GCC unroll 1
+#else
 #pragma GCC unroll 2
+#endif
     for (Index left = least(p.block, p.depth - k); left > 0; --left) {
       __builtin_prefetch(ahead, 0, 2);
       step<way, false>(sums, a, stride, w);
@@ -123,7 +127,8 @@ HEED_INLINE void tile(float* out, const Left& x, const Panel& p, Index column, c
 template <Way way, int Rows>
 void strip(float* out, const Left& x, const Panel& p, Index& fetched) {
   // One row has registers for more columns, and needs them to keep the multipliers busy.
-  constexpr int kVectors = Rows == 1 ? 4 : kTileVectors;
+  // With 16-byte vectors, taking words apart needs the registers of half the tile.
+  constexpr int kVectors = Rows == 1 ? 4 : kVectorBytes == 16 && kParts<way> == 2 ? 2 : kTileVectors;
   for (Index column = 0; column < W; column += kVectors * L) {
     const uintptr_t next = reinterpret_cast<uintptr_t>(p.words + p.depth * W) + least(fetched++, 3) * p.depth * 64;
     tile<way, Rows, kVectors>(out, x, p, column, reinterpret_cast<const char*>(next));

@@ -40,7 +40,11 @@ HEED_INLINE void tile(const Product<T>& p, Index row, Index column, Index count)
   const uint64_t* const lines = p.ahead ? p.ahead->take(fetches) : nullptr;
 #pragma GCC unroll 1
   for (Index k = 0; k < fetches; ++k) __builtin_prefetch(reinterpret_cast<const void*>(lines[k]), 0, 2), step();
+#ifdef __aarch64__  // unrolled, Clang loads ahead until the sums spill
+#pragma GCC unroll 1
+#else
 #pragma GCC unroll 4
+#endif
   for (Index k = p.depth - fetches; k > 0; --k) step();
 
   const Index rest = count - (Vectors - 1) * L;
