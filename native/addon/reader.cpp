@@ -32,15 +32,16 @@ View Reader::optional(std::string_view axes, Types types) {
   require(device_->supports(view.dtype), "the device does not have that type");
   const Index offset = whole();
   view.rank = int(whole_number(number(), 0, kMaxRank));
-  double last = double(offset), elements = 1;
+  double first = double(offset), last = first, elements = 1;
   for (int axis = 0; axis < view.rank; ++axis) elements *= double(most(1, view.shape[axis] = whole()));
   for (int axis = 0; axis < view.rank; ++axis) {
-    view.strides[axis] = whole();
-    last += double(most(0, view.shape[axis] - 1)) * double(view.strides[axis]);
+    view.strides[axis] = whole_number(number(), types == Types::Reversible ? -(Index(1) << 53) : 0);
+    (view.strides[axis] < 0 ? first : last) += double(most(0, view.shape[axis] - 1)) * double(view.strides[axis]);
   }
-  require(elements <= kMaxElements && last <= kMaxElements, "a view is too large");
+  require(elements <= kMaxElements && last <= kMaxElements && first >= -kMaxElements, "a view is too large");
   const bool empty = view.count() == 0;
-  require(empty || (last + 1) * double(size_of(view.dtype)) <= double(buffer.bytes), "a view overruns its buffer");
+  const bool inside = first >= 0 && (last + 1) * double(size_of(view.dtype)) <= double(buffer.bytes);
+  require(empty || inside, "a view overruns its buffer");
   view.data = static_cast<char*>(buffer.block.data) + (empty ? 0 : offset * size_of(view.dtype));
   check_type(view.dtype, types);
   check_axes(view, axes);
@@ -60,10 +61,10 @@ Device& Reader::finish() const {
 }
 
 void Reader::check_type(DType dtype, Types types) {
-  const bool allowed = types == Types::Any     ? true
-                       : dtype == DType::Int32 ? types == Types::Int32 || types == Types::Number
-                       : dtype == DType::Bool  ? types == Types::Mask
-                                               : types != Types::Int32 && agrees(precision_, dtype == DType::Float64);
+  const bool allowed = types <= Types::Reversible ? true
+                       : dtype == DType::Int32    ? types == Types::Int32 || types == Types::Number
+                       : dtype == DType::Bool     ? types == Types::Mask
+                                              : types != Types::Int32 && agrees(precision_, dtype == DType::Float64);
   require(allowed, "an operand has the wrong type");
 }
 

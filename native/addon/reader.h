@@ -26,9 +26,10 @@ inline Index whole_number(double value, Index low = 0, Index high = Index(1) << 
 // Which element types an operand may have.
 enum class Types {
   Any,
-  Real,    // floating, and float64 only if the kernel's other Real operands are
-  Number,  // Real, or int32
-  Mask,    // Real, or bool
+  Reversible,  // Any, and its strides may be negative
+  Real,        // floating, and float64 only if the kernel's other Real operands are
+  Number,      // Real, or int32
+  Mask,        // Real, or bool
   Int32,
 };
 

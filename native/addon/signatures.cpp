@@ -22,7 +22,7 @@ DropoutMask dropout_mask(Reader& r) {
 auto map(Reader& r) {
   return Map{r.choice<Function>(),
              r.view("*", Types::Any),
-             {r.optional("*", Types::Any), r.optional("*", Types::Any), r.optional("*", Types::Any)},
+             {r.optional("*", Types::Reversible), r.optional("*", Types::Any), r.optional("*", Types::Any)},
              {r.number(), r.number(), r.number()}};
 }
 

@@ -12,7 +12,7 @@ struct View {
   DType dtype = DType::Float32;
   int rank = 0;
   Index shape[kMaxRank] = {};
-  Index strides[kMaxRank] = {};  // in elements, never negative; 0 broadcasts
+  Index strides[kMaxRank] = {};  // in elements; 0 broadcasts, and only a Map's first input has negative ones
 
   HEED_INLINE explicit operator bool() const { return data != nullptr; }
 

@@ -1,7 +1,7 @@
 // Elementwise arithmetic. The engine sums each gradient over the axes along which its operand was broadcast.
 import { type Context, type Gradient, primitive } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
-import { empty, map, mapInto, type Operand } from "../tensor/kernels.js";
+import { empty, emptyLike, map, mapInto, type Operand } from "../tensor/kernels.js";
 import { broadcastShapes, type Shape, sameShape } from "../tensor/layout.js";
 import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
@@ -119,7 +119,7 @@ const clampOp = primitive("clamp", (context, input: Tensor, low: Operand, high: 
   const operands = [input, low, high];
   const shape = operands.reduce(
     (all: Shape, x) => (typeof x === "number" ? all : broadcastShapes("clamp", all, x.dims)),
-    [],
+    input.dims,
   );
   const [wantsX, wantsMin, wantsMax] = wanted(context.needsGrad, operands);
   const [x, min, max] = operands.map((each) => (typeof each === "number" ? each : context.save(each)));
@@ -130,7 +130,10 @@ const clampOp = primitive("clamp", (context, input: Tensor, low: Operand, high: 
       wantsMin && where(lt(x, min).logicalAnd(lt(min, max)), dy, 0),
       wantsMax && where(gt(x, max).logicalOr(gt(min, max)), dy, 0),
     ]);
-  return { value: mapInto(empty(shape, input), "clamp", x, min, max), backward };
+  return {
+    value: mapInto(sameShape(shape, input.dims) ? emptyLike(input) : empty(shape, input), "clamp", x, min, max),
+    backward,
+  };
 });
 
 /** x, raised to `min` and then lowered to `max`. Each is a number or a tensor, and one may be left out. */
@@ -156,7 +159,13 @@ export const where: (condition: Tensor, a: Tensor | number, b: Tensor | number) 
     const [, wantsA, wantsB] = wanted(context.needsGrad, [condition, a, b]);
     const chosen = context.save(condition);
     return {
-      value: mapInto(empty(shape, condition, dtype), "where", condition, a, b),
+      value: mapInto(
+        sameShape(shape, condition.dims) ? emptyLike(condition, dtype) : empty(shape, condition, dtype),
+        "where",
+        condition,
+        a,
+        b,
+      ),
       backward: (dy) => [null, ...ofTensors([a, b], [wantsA && where(chosen, dy, 0), wantsB && where(chosen, 0, dy)])],
     };
   },

@@ -137,7 +137,7 @@ export function oneHot(ids: Tensor, classes: number): Tensor {
     const all = arange(classes, { device: ids.device });
     // Looking the ids up reports one that is out of range, and on a GPU does so without waiting for it.
     const checked = lookUpClasses(all, ids);
-    return checked.unsqueeze(-1).eq(all).to("float32");
+    return kernels.mapInto(kernels.empty([...ids.dims, classes], ids, "float32"), "eq", checked.unsqueeze(-1), all);
   });
 }
 

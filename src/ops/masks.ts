@@ -1,5 +1,6 @@
 // Ops that keep some elements and not others.
-import { arange } from "../tensor/create.js";
+import { primitive } from "../autograd/graph.js";
+import { empty, filled, mapInto, narrow } from "../tensor/kernels.js";
 import { broadcastShapes, broadcastsTo, show } from "../tensor/layout.js";
 import { checkCount, refuseExtra } from "../tensor/options.js";
 import { checkTensor, checkTogether, type Tensor } from "../tensor/tensor.js";
@@ -42,24 +43,26 @@ export function maskedSelect(x: Tensor, mask: Tensor): Tensor {
   });
 }
 
-/** x where `column − row` compares so with `diagonal`, and 0 elsewhere. */
-function triangle(op: string, x: Tensor, diagonal: number, keeps: "le" | "ge"): Tensor {
-  checkTensor(op, x);
-  if (x.dims.length < 2) throw new RangeError(`${op}: ${show(x.dims)} is no matrix`);
-  const [rows, columns] = x.dims.slice(-2);
-  const first = Math.max(-rows, Math.min(checkCount(op, "the diagonal", diagonal, -Infinity), columns));
-  const on = { device: x.device };
-  return composite(() => where(arange(columns, on)[keeps](arange(first, first + rows, on).unsqueeze(1)), x, 0));
+type Triangle = (x: Tensor, diagonal?: number) => Tensor;
+
+function triangle(op: "tril" | "triu"): Triangle {
+  const kept: Triangle = primitive(op, (_, x: Tensor, given?: number) => {
+    checkTensor(op, x);
+    if (x.dims.length < 2) throw new RangeError(`${op}: ${show(x.dims)} is no matrix`);
+    const [rows, columns] = x.dims.slice(-2);
+    const diagonal = given === undefined ? 0 : checkCount(op, "the diagonal", given, -Infinity);
+    // One flag for each diagonal. Every row of the mask reads that list from one place further back.
+    const flags = filled([rows + columns], x, Number(op === "triu"));
+    const below = Math.max(0, Math.min(rows + diagonal + Number(op === "tril"), rows + columns));
+    mapInto(narrow(flags, 0, 0, below), "copy", Number(op === "tril"));
+    const value = mapInto(empty(x.dims, x), "where", flags.alias([rows, columns], [-1, 1], rows), x, 0);
+    return { value, backward: (dy) => [kept(dy, diagonal)] };
+  });
+  return kept;
 }
 
 /** Each matrix with zeros above a diagonal: the main one, or the one so many places above it. */
-export function tril(x: Tensor, diagonal = 0): Tensor {
-  refuseExtra("tril", arguments, 2);
-  return triangle("tril", x, diagonal, "le");
-}
+export const tril: Triangle = triangle("tril");
 
 /** Each matrix with zeros below a diagonal. */
-export function triu(x: Tensor, diagonal = 0): Tensor {
-  refuseExtra("triu", arguments, 2);
-  return triangle("triu", x, diagonal, "ge");
-}
+export const triu: Triangle = triangle("triu");

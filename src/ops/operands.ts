@@ -1,7 +1,7 @@
 // The rules for the two sides of an elementwise op: tensors broadcast, and a plain number takes the tensor's type.
 import { checkValue, type DType, isFloating } from "../tensor/dtype.js";
-import { empty, mapInto, type Operand } from "../tensor/kernels.js";
-import { broadcastShapes } from "../tensor/layout.js";
+import { empty, emptyLike, mapInto, type Operand } from "../tensor/kernels.js";
+import { broadcastShapes, sameShape } from "../tensor/layout.js";
 import { commonType, sumType } from "../tensor/precision.js";
 import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
 
@@ -34,7 +34,8 @@ export function checkOperands(op: string, a: Operand, b: Operand, domain: Domain
 export function resultFor(op: string, a: Operand, b: Operand, domain: Domain, dtype?: DType): Tensor {
   const x = checkOperands(op, a, b, domain);
   const shape = typeof a === "number" || typeof b === "number" ? x.dims : broadcastShapes(op, a.dims, b.dims);
-  return empty(shape, x, dtype);
+  if (sameShape(shape, x.dims)) return emptyLike(x, dtype);
+  return typeof b === "object" && sameShape(shape, b.dims) ? emptyLike(b, dtype ?? x.dtype) : empty(shape, x, dtype);
 }
 
 /** The scalar function `f` of two operands, as the value of `op`. */

@@ -86,5 +86,5 @@ export const argmax: Finder = finder("argmax", (x) => x);
 
 /** The same for the first smallest value. NaN wins here too. */
 export const argmin: Finder = finder("argmin", (x) =>
-  kernels.mapInto(kernels.empty(x.dims, x), "sub", x.dtype === "int32" ? -1 : 0, x),
+  kernels.mapInto(kernels.emptyLike(x), "sub", x.dtype === "int32" ? -1 : 0, x),
 );

@@ -1,7 +1,8 @@
-// Rearrangements that are made of the ops of shape.ts and indexing.ts.
-import { arange, asIndices } from "../tensor/create.js";
+// Rearrangements along one axis or a few: merging, cutting, reversing, padding and repeating.
+import { primitive } from "../autograd/graph.js";
+import { asIndices } from "../tensor/create.js";
 import { checkValue } from "../tensor/dtype.js";
-import { filled } from "../tensor/kernels.js";
+import { emptyLike, filled, mapInto } from "../tensor/kernels.js";
 import { around, checkAxes, checkAxis, checkShape, type Shape, show, sizeOf } from "../tensor/layout.js";
 import { checkCount, refuseExtra } from "../tensor/options.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
@@ -29,15 +30,21 @@ export function chunk(x: Tensor, count: number, axis = 0): Tensor[] {
 }
 
 /** Reverses the order of the elements along one axis or several. */
-export function flip(x: Tensor, axes: number | Shape): Tensor {
-  refuseExtra("flip", arguments, 2);
-  checkTensor("flip", x);
-  if (axes === undefined) throw new TypeError("flip: name the axis or the axes to reverse");
-  const reversed = (y: Tensor, axis: number): Tensor =>
-    indexSelect(y, axis, arange(y.dims[axis] - 1, -1, -1, { device: y.device }));
-  const list = checkAxes("flip", x.dims, axes);
-  return list.length === 0 ? x.clone() : composite(() => list.reduce(reversed, x));
-}
+export const flip: (x: Tensor, axes: number | Shape) => Tensor = primitive(
+  "flip",
+  (_, x: Tensor, given: number | Shape) => {
+    checkTensor("flip", x);
+    if (given === undefined) throw new TypeError("flip: name the axis or the axes to reverse");
+    const axes = checkAxes("flip", x.dims, given);
+    const last = axes.reduce((offset, axis) => offset + Math.max(0, x.dims[axis] - 1) * x.strides[axis], x.offset);
+    const backwards = x.alias(
+      x.dims,
+      x.strides.map((stride, axis) => (axes.includes(axis) ? -stride : stride)),
+      last,
+    );
+    return { value: mapInto(emptyLike(x), "copy", backwards), backward: (dy) => [flip(dy, axes)] };
+  },
+);
 
 /** Lengthens `axis` with `before` and `after` copies of `value`. A negative count cuts elements off. */
 export function pad(x: Tensor, axis: number, before: number, after: number, value = 0): Tensor {

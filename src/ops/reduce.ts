@@ -2,7 +2,7 @@
 
 import { primitive } from "../autograd/graph.js";
 import { launch } from "../native/launch.js";
-import { describe } from "../tensor/dtype.js";
+import { type DType, describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { around, checkAxes, checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
 import { checkOptions, refuseExtra } from "../tensor/options.js";
@@ -69,11 +69,16 @@ function countOf(x: Tensor, axes: Shape): number {
   return sizeOf(axes.map((axis) => x.dims[axis]));
 }
 
+/** x as a kernel can reduce it, and such that the result is never x itself. */
+function termsOf(x: Tensor, axes: Shape, dtype: DType): Tensor {
+  return axes.length === 0 || x.dtype === "bool" ? kernels.mapInto(kernels.emptyLike(x, dtype), "copy", x) : x;
+}
+
 /** The sum. Summing a bool tensor counts its true elements, as int32. */
 export const sum: Reducer = primitive("sum", (_, x: Tensor, given?: number | Shape, options?: ReduceOptions) => {
   const axes = check("sum", x, given, options);
   const dtype = x.dtype === "bool" ? "int32" : sumType(x.dtype);
-  const y = kernels.reduce("sum", axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, dtype) : x, axes, dtype);
+  const y = kernels.reduce("sum", termsOf(x, axes, dtype), axes, dtype);
   const backward = (dy: Tensor): Tensor[] => [dy.to(x.dtype).reshape(y.dims).expand(x.dims)];
   return { value: finish(y, axes, options), backward };
 });
@@ -86,8 +91,7 @@ function extreme(op: "max" | "min"): Reducer {
     const axes = check(op, input, given, options);
     if (countOf(input, axes) === 0) throw new RangeError(`${op}: ${show(input.dims)} has no elements to choose from`);
     const x = context.save(input);
-    const numbers =
-      axes.length === 0 || x.dtype === "bool" ? kernels.copy(x, x.dtype === "bool" ? "int32" : x.dtype) : x;
+    const numbers = termsOf(x, axes, x.dtype === "bool" ? "int32" : x.dtype);
     const y = context.save(kernels.converted(kernels.reduce(op, numbers, axes), x.dtype));
     const backward = (dy: Tensor): Tensor[] => {
       const winners = kernels.map("eq", x, y);
@@ -108,8 +112,11 @@ function truth(op: string, kind: "max" | "min"): Reducer {
   return primitive(op, (_, x: Tensor, given?: number | Shape, options?: ReduceOptions) => {
     const axes = check(op, x, given, options);
     // Of no elements, the maximum is the lowest int32 and the minimum the highest.
-    const found = kernels.reduce(kind, kernels.mapInto(kernels.empty(x.dims, x, "int32"), "ne", x, 0), axes);
-    return { value: finish(found.gt(0), axes, options), backward: () => [null] };
+    const found = kernels.reduce(kind, kernels.mapInto(kernels.emptyLike(x, "int32"), "ne", x, 0), axes);
+    return {
+      value: finish(kernels.mapInto(kernels.empty(found.dims, x, "bool"), "lt", 0, found), axes, options),
+      backward: () => [null],
+    };
   });
 }
 

@@ -54,8 +54,11 @@ export const permute: (x: Tensor, axes: Shape) => Tensor = primitive("permute", 
 export function transpose(x: Tensor, a = -2, b = -1): Tensor {
   refuseExtra("transpose", arguments, 3);
   checkTensor("transpose", x);
-  const [i, j] = [checkAxis("transpose", x.shape, a), checkAxis("transpose", x.shape, b)];
-  return permute(x, [...x.shape.keys()].with(i, j).with(j, i));
+  const [i, j] = [checkAxis("transpose", x.dims, a), checkAxis("transpose", x.dims, b)];
+  return permute(
+    x,
+    x.dims.map((_, axis) => (axis === i ? j : axis === j ? i : axis)),
+  );
 }
 
 /** Repeats axes of size 1, and adds axes in front, to fill `shape`. A size of −1 stays as it is. */
@@ -82,7 +85,7 @@ export function squeeze(x: Tensor, axis?: number): Tensor {
 export function unsqueeze(x: Tensor, axis: number): Tensor {
   refuseExtra("unsqueeze", arguments, 2);
   checkTensor("unsqueeze", x);
-  const { shape } = x;
+  const shape = x.dims;
   const longer = shape.toSpliced(checkAxis("unsqueeze", shape, axis, shape.length + 1), 0, 1);
   return reshape(x, longer.length > MAX_RANK ? checkShape("unsqueeze", longer) : longer);
 }

@@ -1,8 +1,9 @@
 import { primitive } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
 import { launch } from "../native/launch.js";
+import { accumulatorOf } from "../tensor/dtype.js";
 import { empty, rows } from "../tensor/kernels.js";
-import { checkAxis } from "../tensor/layout.js";
+import { around, checkAxis } from "../tensor/layout.js";
 import { refuseExtra } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
@@ -31,29 +32,43 @@ function kernel(name: string, log: boolean): (x: Tensor) => Tensor {
   });
 }
 
-/** x less the maximum of its row, the sum of the exponentials of that, and the rows that hold nothing but −∞. */
-function terms(x: Tensor): { shifted: Tensor; total: Tensor; dead: Tensor } {
-  const top = x.size === 0 ? x.detach() : x.detach().max(-1, { keepDims: true });
+/** x less its maximum along `axis`, the sum of the exponentials of that, and where there is nothing but −∞. */
+function terms(x: Tensor, axis: number): { shifted: Tensor; exponentials: Tensor; total: Tensor; dead: Tensor } {
+  const top = x.size === 0 ? x.detach() : x.detach().max(axis, { keepDims: true });
   const dead = top.eq(-Infinity);
   const shifted = x.sub(where(dead, 0, top));
-  return { shifted, total: where(dead, 1, shifted.exp().sum(-1, { keepDims: true })), dead };
+  const exponentials = shifted.exp();
+  return { shifted, exponentials, total: where(dead, 1, exponentials.sum(axis, { keepDims: true })), dead };
 }
 
-const OPS = {
-  softmax: fused(kernel("softmax", false), (x) => {
-    const { shifted, total } = terms(x);
-    return shifted.exp().div(total);
-  }),
-  logSoftmax: fused(kernel("logSoftmax", true), (x) => {
-    const { shifted, total, dead } = terms(x);
+const TWINS = {
+  softmax(x: Tensor, axis = -1): Tensor {
+    const { exponentials, total } = terms(x, axis);
+    return exponentials.div(total);
+  },
+  logSoftmax(x: Tensor, axis = -1): Tensor {
+    const { shifted, total, dead } = terms(x, axis);
     return where(dead, -Infinity, shifted.sub(total.log()));
-  }),
+  },
 };
+
+const OPS = {
+  softmax: fused(kernel("softmax", false), TWINS.softmax),
+  logSoftmax: fused(kernel("logSoftmax", true), TWINS.logSoftmax),
+};
+
+/** The kernel gives a row whole vectors. Many rows as short as this, side by side, are better served by the twin. */
+const SHORT_ROW = 8;
+const MANY_ROWS = 1024;
 
 function along(name: keyof typeof OPS, x: Tensor, axis: number): Tensor {
   checkFloating(name, x);
-  if (checkAxis(name, x.shape, axis) === x.shape.length - 1) return OPS[name](x);
-  return composite(() => OPS[name](x.transpose(axis, -1)).transpose(axis, -1));
+  const at = checkAxis(name, x.dims, axis);
+  if (at === x.dims.length - 1) return OPS[name](x);
+  if (x.dims[at] <= SHORT_ROW && around(x.dims, at)[2] >= MANY_ROWS) {
+    return composite(() => TWINS[name](x.to(accumulatorOf(x.dtype)), at).to(x.dtype));
+  }
+  return composite(() => OPS[name](x.transpose(at, -1)).transpose(at, -1));
 }
 
 /** exp(x) / Σ exp(x) along `axis`. Values that are all −∞ give zeros. */

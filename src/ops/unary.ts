@@ -2,7 +2,7 @@
 import { primitive } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
 import { describe } from "../tensor/dtype.js";
-import { empty, filled, map, mapInto } from "../tensor/kernels.js";
+import { empty, emptyLike, filled, map, mapInto } from "../tensor/kernels.js";
 import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 
@@ -14,7 +14,7 @@ function unary(name: string, saves: "x" | "y", slope: Slope, integers = false): 
   return primitive(name, (context, x: Tensor) => {
     checkTensor(name, x);
     if (!integers || x.dtype !== "int32") checkFloating(name, x);
-    const y = map(name, x);
+    const y = mapInto(emptyLike(x), name, x);
     const saved = context.save(saves === "x" ? x : y);
     return { value: y, backward: (dy) => [slope(dy, saved)] };
   });
@@ -31,7 +31,7 @@ function stepwise(name: string): Unary {
   return primitive(name, (_, x: Tensor) => {
     checkTensor(name, x);
     if (x.dtype !== "int32") checkFloating(name, x);
-    const value = map(x.dtype === "int32" && name !== "sign" ? "copy" : name, x);
+    const value = mapInto(emptyLike(x), x.dtype === "int32" && name !== "sign" ? "copy" : name, x);
     return { value, backward: (dy) => [filled(dy.dims, dy, 0)] };
   });
 }
@@ -48,7 +48,7 @@ export const round: Unary = stepwise("round");
 export const neg: Unary = primitive("neg", (_, x: Tensor) => {
   checkTensor("neg", x);
   if (x.dtype !== "int32") checkFloating("neg", x);
-  return { value: map("neg", x), backward: (dy) => [dy.neg()] };
+  return { value: mapInto(emptyLike(x), "neg", x), backward: (dy) => [dy.neg()] };
 });
 /** |x|. Its gradient at 0 is 0. */
 export const abs: Unary = unary("abs", "x", (dy, x) => dy.mul(map("sign", x)), true);

@@ -5,9 +5,10 @@ import { checkDevice, type Device } from "../native/devices.js";
 import { DTYPES } from "../native/launch.js";
 import { currentRecording, everyRun, ownedByRecording } from "../native/observers.js";
 import { checkValue, type DType, describe, isDType } from "./dtype.js";
-import { empty, mapInto } from "./kernels.js";
+import { empty, mapInto, narrow } from "./kernels.js";
 import { checkShape, MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
 import { checkOptions, refuseExtra } from "./options.js";
+import { scope } from "./scope.js";
 import { checkTensor, Tensor } from "./tensor.js";
 
 /** How to make a tensor. */
@@ -147,17 +148,30 @@ export function onesLike(x: Tensor, options: TensorOptions = {}): Tensor {
   return mapInto(allocateLike("onesLike", x, options), "copy", 1);
 }
 
+/** A longer progression is filled on the device, as the sum of a column and a row of this many. */
+const ROW = 1024;
+
 /** Fills the list x with `start + i · step`, except that the last is `last`. */
 function progression(op: string, x: Tensor, start: number, step: number, last: number): Tensor {
   const dtype = x.dtype === "bfloat16" || x.dtype === "bool" ? "float32" : x.dtype;
-  const host = new HOST_ARRAYS[dtype](x.size);
   if (dtype === "int32" && x.size > 0)
     for (const value of [start, last, last - step * Math.sign(x.size - 1)]) checkValue(op, value, dtype);
-  for (let i = 0; i < host.length - 1; i++) host[i] = start + i * step;
-  host.fill(last, -1);
-  if (dtype === x.dtype) return upload(x, host);
-  using wide = upload(empty(x.dims, x, dtype), host);
-  return mapInto(x, "copy", wide);
+  const list = (n: number, from: number, by: number, to = from + (n - 1) * by): HostArray => {
+    const host = new HOST_ARRAYS[dtype](n);
+    for (let i = 0; i < n; i++) host[i] = from + i * by;
+    return host.fill(to, -1);
+  };
+  const rows = x.size > 4 * ROW ? Math.ceil(x.size / ROW) - 1 : 0;
+  const rest = list(x.size - rows * ROW, start + rows * ROW * step, step, last);
+  if (rows === 0 && dtype === x.dtype) return upload(x, rest);
+  scope(() => {
+    const placed = (host: HostArray, shape: Shape): Tensor => upload(empty(shape, x, dtype), host);
+    mapInto(narrow(x, 0, rows * ROW, rest.length), "copy", placed(rest, [rest.length]));
+    if (rows === 0) return;
+    const [column, row] = [placed(list(rows, start, ROW * step), [rows, 1]), placed(list(ROW, 0, step), [ROW])];
+    mapInto(x.alias([rows, ROW], [ROW, 1]), "add", column, row);
+  });
+  return x;
 }
 
 function checkFinite(op: string, values: readonly unknown[]): asserts values is number[] {

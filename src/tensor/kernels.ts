@@ -40,6 +40,36 @@ export function empty(shape: Shape, like: { dtype: DType; device: Device }, dtyp
   return new Tensor(storageFor(sizeOf(shape) * BYTES[dtype], like.device), dtype, shape, latest.strides, 0);
 }
 
+/** The axes from the outermost in memory to the innermost, unless that is the order that they have. */
+function memoryOrder({ dims, strides }: Tensor): Shape | undefined {
+  for (let axis = 0, above = Infinity; axis < dims.length; axis++) {
+    if (dims[axis] === 1 || strides[axis] === 0) continue;
+    if (strides[axis] > above)
+      return dims.map((_, i) => i).sort((a, b) => (strides[b] || 2 ** 53) - (strides[a] || 2 ** 53));
+    above = strides[axis];
+  }
+  return undefined;
+}
+
+function unpermute(x: Tensor, order: Shape): Tensor {
+  return permute(
+    x,
+    order.map((_, axis) => order.indexOf(axis)),
+  );
+}
+
+/** Room for an op's value, whose axes lie in memory as those of x do, so that an elementwise kernel transposes nothing. */
+export function emptyLike(x: Tensor, dtype: DType = x.dtype): Tensor {
+  const order = memoryOrder(x);
+  if (!order) return empty(x.dims, x, dtype);
+  using ordered = empty(
+    order.map((axis) => x.dims[axis]),
+    x,
+    dtype,
+  );
+  return unpermute(ordered, order);
+}
+
 function broadcast(x: Operand | undefined, shape: Shape): View | undefined {
   if (typeof x !== "object") return undefined;
   if (sameShape(x.dims, shape)) return x;
@@ -135,23 +165,24 @@ export function rows(x: Tensor): Tensor {
 export function reduce(kind: Reduction, x: Tensor, axes: Shape, dtype: DType = x.dtype): Tensor {
   if (axes.length === 0) return x;
   // The axes are taken in the order in which they lie in memory, so that a transposed x is not copied first.
-  if (x.strides.some((stride, axis) => stride > 0 && stride < x.strides[axis + 1] && x.dims[axis] > 1)) {
-    const order = [...x.dims.keys()].sort((a, b) => (x.strides[b] || Infinity) - (x.strides[a] || Infinity) || 0);
+  const order = memoryOrder(x);
+  if (order) {
     const moved = order.flatMap((axis, to) => (axes.includes(axis) ? to : []));
-    return contiguous(
-      permute(
-        reduce(kind, permute(x, order), moved, dtype),
-        x.dims.map((_, axis) => order.indexOf(axis)),
-      ),
-    );
+    return contiguous(unpermute(reduce(kind, permute(x, order), moved, dtype), order));
   }
   // The kernel reduces one run of neighbouring axes, so take the last such run and then the rest.
-  const runStart = axes.findLastIndex((axis, i) => axes[i - 1] !== axis - 1);
+  let runStart = axes.length - 1;
+  while (axes[runStart - 1] === axes[runStart] - 1) runStart--;
   const [first, end] = [axes[runStart], axes[axes.length - 1] + 1];
-  const [outer, length, inner] = [x.dims.slice(0, first), x.dims.slice(first, end), x.dims.slice(end)].map(sizeOf);
-  const y = empty([outer, inner], x, runStart > 0 ? accumulatorOf(dtype) : dtype);
-  launch("reduce", REDUCTIONS.indexOf(kind), y, denseRows(reshape(x, [outer, length, inner])));
-  return reduce(kind, reshape(y, x.dims.slice().fill(1, first, end)), axes.slice(0, runStart), dtype);
+  const box = [1, 1, 1];
+  for (let axis = 0; axis < x.dims.length; axis++) box[axis < first ? 0 : axis < end ? 1 : 2] *= x.dims[axis];
+  const y = empty(
+    x.dims.map((size, axis) => (axis < first || axis >= end ? size : 1)),
+    x,
+    runStart > 0 ? accumulatorOf(dtype) : dtype,
+  );
+  launch("reduce", REDUCTIONS.indexOf(kind), y.alias([box[0], box[2]], [box[2], 1]), denseRows(reshape(x, box)));
+  return runStart > 0 ? reduce(kind, y, axes.slice(0, runStart), dtype) : y;
 }
 
 /** x as `dtype`: itself, or a converted copy. */

@@ -3,10 +3,12 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
+import { CASES, callOf, inputsFor, LAYOUTS } from "../../bench/ops/cases.js";
 import { Peer, peerEnvironment } from "../../bench/peer.js";
 import { METHODS } from "../../bench/timing.js";
 import { measureEpochs, measurePreparation } from "../../bench/training.js";
 import { SUITES, select, workloadsOf } from "../../bench/workloads.js";
+import { ops } from "../helpers.js";
 import { scratch, writeScratch } from "../text/helpers.js";
 
 const MAIN = join(import.meta.dirname, "../../bench/main.ts");
@@ -179,6 +181,17 @@ test("the peer gets heed's threads and instruction set, and no inherited OpenBLA
     names.map((name) => held[name]),
     ["avx2", "AVX2", "AVX2", "Haswell"],
   );
+});
+
+test("the suite of ops has a case for every op, and each runs forward and backward", () => {
+  const timed = new Set(CASES.map(([name]) => /^\w+/.exec(name)[0]));
+  // Attention has a suite of its own.
+  assert.equal(
+    Object.keys(ops).filter((name) => !timed.has(name) && !/attention/i.test(name)),
+    [],
+  );
+  const made = inputsFor(LAYOUTS.small);
+  for (const [, run] of CASES) for (const backward of [false, true]) callOf(run, made, backward)?.();
 });
 
 test.run();

@@ -60,6 +60,14 @@ export function edgeCases(test, device) {
       );
   });
 
+  test("topk finds a few or many in rows that rise, fall or are level", () => {
+    for (const at of [(i) => i, (i) => -i, (i) => i % 7, () => -Infinity]) {
+      const values = Array.from({ length: 700 }, (_, i) => at(i));
+      const order = [...values.keys()].sort((a, b) => values[b] - values[a] || 0);
+      for (const k of [1, 5, 40, 200]) assertIs(real(values).topk(k).indices, order.slice(0, k));
+    }
+  });
+
   test("argmin finds the first smallest, or a NaN", () => {
     assertIs(
       real([
@@ -204,6 +212,15 @@ export function edgeCases(test, device) {
     assert.equal(
       [0, 1, 3].map((n) => flat(heed.linspace(1, 0, n, on))),
       [[], [1], [1, 0.5, 0]],
+    );
+    assertIs(
+      heed.arange(2 ** 31 - 1, -(2 ** 31), -(2 ** 19), on),
+      Array.from({ length: 8192 }, (_, i) => 2 ** 31 - 1 - i * 2 ** 19),
+    );
+    assertClose(
+      heed.linspace(0, 1, 5001, on),
+      Array.from({ length: 5001 }, (_, i) => i / 5000),
+      { atol: 0, rtol: 2e-7 },
     );
     assertIs(heed.eye(2, on), [
       [1, 0],

@@ -243,9 +243,9 @@ void gemm(const Gemm& g) {
   const Index batches = g.c.count(axis), m = g.c.shape[axis], n = g.c.shape[axis + 1], depth = g.a.shape[axis + 1];
   if (batches == 0 || m == 0 || n == 0) return;
   const bool few = m <= kFewRows && depth > 0;
-  const Method method = few && g.a.strides[axis + 1] == 1 && g.b.strides[axis] == 1 ? kByDots
-                        : few && g.b.strides[axis + 1] == 1 && n % kLanes<T> == 0   ? kUnpacked
-                                                                                    : kBlocked;
+  const Method method = few && depth >= 8 && g.a.strides[axis + 1] == 1 && g.b.strides[axis] == 1 ? kByDots
+                        : few && g.b.strides[axis + 1] == 1 && n % kLanes<T> == 0                 ? kUnpacked
+                                                                                                  : kBlocked;
   const auto compute = method == kByDots ? by_dots<T, Paired> : method == kUnpacked ? unpacked<T> : blocked<T>;
   const double work = double(batches) * most(m, 4) * n * most(depth, 1) / 16;
   const Grid grid = plan<T>(method, batches, m, n, depth, block_depth(g), work < 2 * kGrain ? 1 : thread_count());

@@ -142,6 +142,28 @@ void map_tiles(const Map& k, const Plan& plan, Index begin, Index end) {
   }
 }
 
+// Logic on contiguous bools, a byte to each, where the tiles would widen them to int32 and back.
+bool try_logic(const Map& k, const Plan& plan) {
+  const auto& [y, a, b, c] = plan.views;
+  const auto is_list = [](const View& v) {
+    return v.dtype == DType::Bool && v.count(v.rank - 1) == 1 && v.strides[v.rank - 1] == 1;
+  };
+  const bool both = k.function == Function::minimum, joins = both || k.function == Function::maximum;
+  const bool negates = k.function == Function::eq && !b && is_zero(k.constants[1]);
+  if (!is_list(y) || !is_list(a) || !(negates || (joins && is_list(b)))) return false;
+  Bool* const to = y.at<Bool>();
+  const Bool *const left = a.at<Bool>(), *const right = negates ? left : b.at<Bool>();
+  parallel_ranges(y.count(), 1, [=](Index begin, Index end) {
+    const auto each = [begin, end, to = to, left = left, right = right](auto f) {
+      for (Index i = begin; i < end; ++i) to[i] = f(left[i], right[i]);
+    };
+    negates ? each([](Bool p, Bool) { return p == 0; })
+    : both  ? each([](Bool p, Bool q) { return p < q ? p : q; })
+            : each([](Bool p, Bool q) { return p > q ? p : q; });
+  });
+  return true;
+}
+
 // On int32 these are computed in double, which holds every result that fits and shows those that do not.
 bool may_overflow(Function f) {
   using F = Function;
@@ -188,6 +210,7 @@ template MapRow<int32_t> map_row(Function);
 void run(const Map& k) {
   if (try_one_run(k) || k.y.count() == 0) return;
   const Plan plan(k);
+  if (try_logic(k, plan)) return;
   const DType type = working_type(k);
   const auto tiles = type == DType::Float32                              ? map_tiles<float>
                      : type == DType::Int32 && !may_overflow(k.function) ? map_tiles<int32_t>

@@ -65,7 +65,17 @@ void read_patch(T* to, const S* from, Patch p) {
       }
       return;
     }
-    if (p.down == 1 && least(p.rows, p.columns) >= 4) return read_transposed(to, from, p);
+    if (p.across == -1 && p.columns >= kLanes<T>) {
+      for (Index i = 0; i < p.rows; ++i) {
+        for (Index next = 0; next < p.columns; next += kLanes<T>) {
+          const Index j = least(next, p.columns - kLanes<T>);
+          const Vec<T> backwards = load(from + i * p.down - j - (kLanes<T> - 1));
+          store(to + i * p.columns + j, shuffle<Across<kLanes<T> - 1>>(backwards, backwards));
+        }
+      }
+      return;
+    }
+    if (p.down == 1 && least(p.rows, p.columns) > kLanes<T> / 4) return read_transposed(to, from, p);
   } else if (p.across == 1 && p.columns >= 8) {
     return each_element(p, [=](Index i, Index j) { to[i * p.columns + j] = convert<T>(from[i * p.down + j]); });
   }

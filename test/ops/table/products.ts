@@ -65,6 +65,8 @@ export const products = [
   ...Object.entries(PRODUCTS).flatMap(([name, sizes]) =>
     [0, 1, 2, 3].map((flips) => product(name, sizes, flips & 1, flips & 2)),
   ),
+  large("matmul, of many small matrices", (t) => [t.real([50, 3, 8]), t.real([50, 8, 7])], matmul),
+  large("matmul, of a matrix and a vector", (t) => [t.real([70, 37]), t.real([37])], matmul),
   large("matmul, batches shared between threads", (t) => [t.real([3, 1, 41, 50]), t.real([3, 50, 39])], matmul),
 
   ...Object.entries({

@@ -16,6 +16,13 @@ export const reductions = [
   ...[0, 1, -1].map((axis) => row(`cumsum along ${axis}`, (t) => [t.real([2, 3, 4]), axis], ops.cumsum)),
   large("cumsum, of long rows", (t) => [t.real([3, 1100]), 1], ops.cumsum),
   large("cumsum, over several strips of columns", (t) => [t.real([35, 530]), 0], ops.cumsum),
+  ...[
+    [300, 3],
+    [70, 9],
+    [40, 3, 2],
+    [40, 50],
+    [2, 999, 3],
+  ].map((shape) => large(`sum, of [${shape}] along 1`, (t) => [t.real(shape), 1], ops.sum)),
   large("sum, of one row split between threads", (t) => [t.real([50021])], ops.sum),
   large("sum, of columns split between threads", (t) => [t.real([1201, 37]), 0], ops.sum),
   large("mean, over several strips of columns", (t) => [t.real([2, 19, 1100]), 1], ops.mean),
@@ -24,6 +31,7 @@ export const reductions = [
   ...["softmax", "logSoftmax"].flatMap((op) => [
     row(op, (t) => [t.real([2, 19], -3, 3)], ops[op]),
     row(`${op} along another axis`, (t) => [t.real([3, 2, 4], -3, 3), 0], ops[op]),
+    large(`${op} along a short axis`, (t) => [t.real([3, 1030], -8, 8), 0], ops[op]),
     large(`${op}, shared between threads`, (t) => [t.real([33, 517], -8, 8)], ops[op]),
     large(`${op}, of long rows`, (t) => [t.real([3, 2051], -8, 8)], ops[op]),
   ]),

@@ -48,6 +48,12 @@ export const shapes = [
     (x) => heed.mul(...x.chunk(3, 1).slice(0, 2)),
   ),
   row("flip", (t) => [t.real([2, 3, 4]), [0, -1]], heed.flip),
+  large("flip, of long rows", (t) => [t.real([3, 2100]), -1], heed.flip),
+  large(
+    "clone, in transposed tiles",
+    (t) => [t.real([2, 75, 37])],
+    (x) => x.transpose().clone(),
+  ),
   row("pad", (t) => [t.real([2, 3]), 1, 2, 1, 0.5], heed.pad),
   row("pad, cutting one end", (t) => [t.real([3, 2]), 0, -1, 2], heed.pad),
   row("repeatInterleave", (t) => [t.real([2, 3]), 2, 0], heed.repeatInterleave),
