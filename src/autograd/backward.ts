@@ -7,7 +7,7 @@ import { activity } from "../native/launch.js";
 import { describe } from "../tensor/dtype.js";
 import { filled } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { precision } from "../tensor/precision.js";
 import { closeScope, emptyScope, openScope, scope } from "../tensor/scope.js";
 import { checkAlike, checkTensor, Tensor } from "../tensor/tensor.js";
@@ -145,6 +145,7 @@ function checkInput(x: Tensor, i: number): Target {
 
 /** The gradient of `output` for each of `inputs`, or null for one that it does not depend on. No `grad` is changed. */
 export function grad(output: Tensor, inputs: Tensor | readonly Tensor[], options: GradOptions = {}): (Tensor | null)[] {
+  refuseExtra("grad", arguments, 3);
   const { gradient, createGraph } = checkOptions("grad", options, ["gradient", "createGraph", "retainGraph"]);
   const root = checkRoot("grad", output, gradient);
   const list = inputs instanceof Tensor ? [inputs] : inputs;

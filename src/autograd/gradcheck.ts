@@ -3,7 +3,7 @@ import { tensor } from "../tensor/create.js";
 import { checkValue } from "../tensor/dtype.js";
 import { copy, filled, mapInto, type Operand } from "../tensor/kernels.js";
 import { contiguousStrides, type Shape, show } from "../tensor/layout.js";
-import { checkCount, checkFunction, checkOptions } from "../tensor/options.js";
+import { checkCount, checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { getRngState, randn, redraw, setRngState } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";
@@ -138,6 +138,7 @@ export function gradcheck<const Inputs extends readonly unknown[]>(
   inputs: Inputs,
   options: GradcheckOptions = {},
 ): true {
+  refuseExtra("gradcheck", arguments, 3);
   checkOptions("gradcheck", options, ["eps", "atol", "rtol", "order"]);
   const { eps = 1e-6, atol = 1e-5, rtol = 1e-3, order = 1 } = options;
   checkFunction("gradcheck", fn);

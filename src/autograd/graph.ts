@@ -68,6 +68,7 @@ export function defineOp<Args extends unknown[]>(
   define: (context: Context, ...args: Args) => OpResult,
   options: OpOptions = {},
 ): (...args: Args) => Tensor {
+  refuseExtra("defineOp", arguments, 3);
   if (typeof name !== "string") throw new TypeError(`defineOp: expected a name, got ${describe(name)}`);
   checkFunction("defineOp", define);
   return recorded(name, define, Boolean(checkOptions("defineOp", options, ["higherOrder"]).higherOrder), Infinity);

@@ -4,7 +4,7 @@ import { copy, mapInto } from "../tensor/kernels.js";
 import { broadcastsTo, sameShape, show } from "../tensor/layout.js";
 import "../tensor/read.js";
 import { touchesGradient } from "../native/observers.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { addMethods, checkAlike, checkTensor, scoped, Tensor } from "../tensor/tensor.js";
 import { type BackwardOptions, backward } from "./backward.js";
@@ -27,6 +27,7 @@ declare module "../tensor/tensor.js" {
 }
 
 function assign(x: Tensor, other: Tensor | number): Tensor {
+  refuseExtra("assign", arguments, 2);
   const from = typeof other === "number" ? undefined : other;
   checkAlike("assign", x, from);
   if (mode.recording && (x.node || from?.node || (from?.requiresGrad && !x.requiresGrad))) {
@@ -45,6 +46,7 @@ function assign(x: Tensor, other: Tensor | number): Tensor {
 addMethods({
   assign,
   backward(y: Tensor, gradient?: Tensor | null, options: BackwardOptions = {}) {
+    refuseExtra("backward", arguments, 3);
     if (gradient?.constructor === Object) {
       throw new TypeError("backward: the options come after the gradient: use backward(null, { … })");
     }
@@ -52,12 +54,14 @@ addMethods({
     backward(y, { gradient: gradient ?? undefined, createGraph, retainGraph });
   },
   retainGrad(x: Tensor) {
+    refuseExtra("retainGrad", arguments, 1);
     checkTensor("retainGrad", x);
     if (!x.requiresGrad) throw new Error("retainGrad: this tensor does not have requiresGrad");
     if (x.node) (x.node as Node).retained = x;
     return x;
   },
   detach(x: Tensor) {
+    refuseExtra("detach", arguments, 1);
     checkTensor("detach", x);
     return x.alias();
   },

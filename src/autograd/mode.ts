@@ -1,4 +1,5 @@
 import { describe } from "../tensor/dtype.js";
+import { refuseExtra } from "../tensor/options.js";
 import { precision } from "../tensor/precision.js";
 import { callSynchronous, type Synchronous } from "../tensor/scope.js";
 
@@ -28,11 +29,13 @@ export function withMode<T>(name: string, key: keyof typeof mode, value: boolean
 
 /** Runs `fn` without recording a graph: nothing is saved for backward, and no result requires a gradient. */
 export function noGrad<T>(fn: () => Synchronous<T>): T {
+  refuseExtra("noGrad", arguments, 1);
   return withMode("noGrad", "recording", false, fn) as T;
 }
 
 /** Runs `fn` with every fused op replaced by its twin, the same computation written in primitive ops. */
 export function unfused<T>(fn: () => Synchronous<T>): T {
+  refuseExtra("unfused", arguments, 1);
   return withMode("unfused", "fused", false, fn) as T;
 }
 
@@ -41,6 +44,7 @@ export function unfused<T>(fn: () => Synchronous<T>): T {
  * while parameters, their gradients, sums and losses stay float32. "float32" turns it off.
  */
 export function autocast<T>(dtype: "bfloat16" | "float32", fn: () => Synchronous<T>): T {
+  refuseExtra("autocast", arguments, 2);
   if (dtype !== "bfloat16" && dtype !== "float32") {
     throw new TypeError(`autocast: expected "bfloat16" or "float32", got ${describe(dtype)}`);
   }

@@ -4,7 +4,7 @@ import { mode } from "../autograd/mode.js";
 import { observers, recordInto } from "../native/observers.js";
 import { copy, mapInto } from "../tensor/kernels.js";
 import { mapLeaves, mapTensors, tensorsIn } from "../tensor/nested.js";
-import { checkFunction } from "../tensor/options.js";
+import { checkFunction, refuseExtra } from "../tensor/options.js";
 import { precision } from "../tensor/precision.js";
 import { callSynchronous, type Synchronous, scope, scopeHolding } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";
@@ -136,6 +136,7 @@ function view(x: Tensor): Tensor {
 export function capture<Args extends unknown[], Result>(
   fn: (...args: Args) => Synchronous<Result>,
 ): Captured<Args, Result> {
+  refuseExtra("capture", arguments, 1);
   checkFunction("capture", fn);
   const inner = captureOr(fn as (...args: Args) => Result, (what) => {
     throw new Error(`capture: a replay runs no JavaScript, so the function cannot ${what}. Do that outside it.`);

@@ -1,8 +1,10 @@
 // `profile`: where the time goes, op by op.
+
 import { inspect } from "node:util";
 import { type Argument, activity, synchronize } from "../native/launch.js";
 import { observers, type Timer, unrecorded } from "../native/observers.js";
 import { sizeOf } from "../tensor/layout.js";
+import { refuseExtra } from "../tensor/options.js";
 import { callSynchronous, type Synchronous } from "../tensor/scope.js";
 
 /** The kernels of one op. Its backward pass is listed apart, and a kernel that belongs to no op under its own name. */
@@ -110,6 +112,7 @@ export class Profiler implements Timer {
 
 /** Runs `fn`, and gives the time, calls and speed of each op in it. Captured functions run their ops one by one here. */
 export function profile<T>(fn: () => Synchronous<T>): Profile {
+  refuseExtra("profile", arguments, 1);
   const profiler = new Profiler();
   profiler.run(fn);
   return profiler.report();

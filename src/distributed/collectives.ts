@@ -1,8 +1,10 @@
 // All-reduce and broadcast. They are launched as kernels are, so `capture` records them and a GPU queues them.
+
 import { launch } from "../native/launch.js";
 import { accumulatorOf, type DType, describe } from "../tensor/dtype.js";
 import { contiguous, converted, mapInto, type Reduction } from "../tensor/kernels.js";
 import { show } from "../tensor/layout.js";
+import { refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { world } from "./world.js";
@@ -42,6 +44,7 @@ function inPlace(op: string, kind: Kind, x: Tensor, dtype: DType, root?: number)
 
 /** Overwrites x, on every rank, with its sum, maximum or minimum over all ranks, and returns it. No gradient flows. */
 export function allReduce(x: Tensor, reduction: Reduction = "sum"): Tensor {
+  refuseExtra("allReduce", arguments, 2);
   checkTensor("allReduce", x);
   if (!KINDS.slice(0, 3).includes(reduction)) {
     throw new TypeError(`allReduce: expected "sum", "max" or "min", got ${describe(reduction)}`);
@@ -52,6 +55,7 @@ export function allReduce(x: Tensor, reduction: Reduction = "sum"): Tensor {
 
 /** Overwrites x, on every rank, with the values that it has on rank `root`, and returns it. No gradient flows. */
 export function broadcast(x: Tensor, root = 0): Tensor {
+  refuseExtra("broadcast", arguments, 2);
   checkTensor("broadcast", x);
   const { size } = world();
   if (!Number.isInteger(root) || root < 0 || root >= size) {

@@ -4,7 +4,7 @@ import { Module } from "../nn/index.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import { converted, filled, map, mapInto, narrow, reshape } from "../tensor/kernels.js";
 import { show } from "../tensor/layout.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { callSynchronous, scope, scopeHolding } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 import { Buckets } from "./buckets.js";
@@ -43,6 +43,7 @@ export class DataParallel {
 
   /** Gives every rank's model the parameters and buffers of rank 0's. */
   constructor(model: Module, options: DataParallelOptions = {}) {
+    refuseExtra("DataParallel", arguments, 2);
     if (!(model instanceof Module)) throw new TypeError(`DataParallel: expected a Module, got ${describe(model)}`);
     const { bucketBytes } = checkOptions("DataParallel", options, ["bucketBytes"]);
     if (bucketBytes !== undefined) checkCount("DataParallel", "bucketBytes", bucketBytes, 1);
@@ -56,6 +57,7 @@ export class DataParallel {
    * returns that loss. `batches` are this rank's own: usually one, several to accumulate, or none in a short last round.
    */
   backward<Batch>(batches: readonly Batch[], lossOf: (batch: Batch) => BatchLoss): Tensor {
+    refuseExtra("DataParallel.backward", arguments, 2);
     if (!Array.isArray(batches)) throw new TypeError(`${OP}: expected an array of batches, got ${describe(batches)}`);
     const parameters = this.#model.parameters().filter((x) => x.requiresGrad);
     const devices = [...new Set(parameters.map((x) => x.device))];

@@ -1,9 +1,11 @@
 // Joining and leaving the other processes that mpirun started, and taking this one's share of its machine.
+
 import { existsSync } from "node:fs";
 import { isMainThread } from "node:worker_threads";
 import { addon, MPI_LIBRARY } from "../native/addon.js";
 import { type Device, gpus } from "../native/devices.js";
 import { shareCores } from "../native/runtime.js";
+import { refuseExtra } from "../tensor/options.js";
 import { setDropoutRank } from "../tensor/random.js";
 
 /** This process's place among the ranks: all of them, and those on its machine. */
@@ -78,6 +80,7 @@ export function leave(): void {
 
 /** This rank's own device. The ranks on a machine take one GPU each, counting from the one that is named. */
 export function localDevice(device: Device): Device {
+  refuseExtra("localDevice", arguments, 1);
   const { localRank, localSize } = world();
   const named = /^cuda(?::(\d+))?$/.exec(device);
   if (!named || localSize === 1) return device;

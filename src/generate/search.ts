@@ -1,5 +1,5 @@
 // The one loop behind greedy, sampled and beam search.
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { rand } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
@@ -143,6 +143,7 @@ export function beamSearch<Source, State>(
   sources: readonly Source[],
   options: BeamOptions<Source> = {},
 ): Hypothesis[] {
+  refuseExtra("beamSearch", arguments, 3);
   return searchAll("beamSearch", model, sources, 1, options).map(([best]) => best);
 }
 
@@ -153,6 +154,7 @@ export function nBestSearch<Source, State>(
   n: number,
   options: BeamOptions<Source> = {},
 ): Hypothesis[][] {
+  refuseExtra("nBestSearch", arguments, 4);
   return searchAll("nBestSearch", model, sources, checkCount("nBestSearch", "n", n, 1), options);
 }
 
@@ -165,6 +167,7 @@ export function generate<Source, State>(
   source: Source,
   options: GenerateOptions<Source> = {},
 ): Generator<number, Hypothesis | undefined> {
+  refuseExtra("generate", arguments, 3);
   checkOptions("generate", options, GENERATE_KEYS);
   const steps = searchSteps("generate", model as StepModel<Source, State>, [source], 1, options);
   return (function* () {

@@ -1,6 +1,8 @@
 // Tensors to and from safetensors files, a chunk at a time, so that a file may be larger than any one buffer.
+
 import { open } from "node:fs/promises";
 import { crc32 } from "node:zlib";
+import { refuseExtra } from "../tensor/options.js";
 import "../ops/index.js";
 import { BYTES, type DType, describe } from "../tensor/dtype.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
@@ -19,6 +21,7 @@ const STORED_AS: Record<DType, StoredType> = {
 
 /** The tensors of a safetensors file, on the CPU. F16 becomes float32, and every integer type int32. */
 export async function loadSafetensors(path: string): Promise<Map<string, Tensor>> {
+  refuseExtra("loadSafetensors", arguments, 1);
   return (await loadWithNotes(path)).state;
 }
 
@@ -42,6 +45,7 @@ export async function loadWithNotes(
 
 /** Writes the values that `state` has at the call. The file appears whole or not at all. */
 export function saveSafetensors(path: string, state: ReadonlyMap<string, Tensor>): Promise<void> {
+  refuseExtra("saveSafetensors", arguments, 2);
   return saveWithNotes(path, state, {});
 }
 

@@ -1,5 +1,7 @@
 // Exchange with torch.nn.Transformer and its parts. The tensors have the same layouts in both, so only names change.
+
 import { describe } from "../tensor/dtype.js";
+import { refuseExtra } from "../tensor/options.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 
 /** What one tensor is called, below the module that holds it. */
@@ -76,6 +78,7 @@ const UNSUPPORTED = {
  * nn.TransformerDecoderLayer in a PyTorch state, at any depth. Other keys pass through, and no tensor is copied.
  */
 export function fromTorch(state: ReadonlyMap<string, Tensor>): Map<string, Tensor> {
+  refuseExtra("fromTorch", arguments, 1);
   const renamed = rename("fromTorch", state, "torch", "heed");
   for (const [name, problem] of Object.entries(UNSUPPORTED)) {
     const key = [...renamed.keys()].find((each) => prefixOf(each, name) !== undefined);
@@ -86,5 +89,6 @@ export function fromTorch(state: ReadonlyMap<string, Tensor>): Map<string, Tenso
 
 /** The reverse of `fromTorch`: the same tensors, under the names that PyTorch's `load_state_dict` expects. */
 export function toTorch(state: ReadonlyMap<string, Tensor>): Map<string, Tensor> {
+  refuseExtra("toTorch", arguments, 1);
   return rename("toTorch", state, "heed", "torch");
 }

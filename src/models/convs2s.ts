@@ -21,7 +21,7 @@ import { checkSizes } from "../nn/options.js";
 import { concat, type Indices } from "../ops/index.js";
 import { pack } from "../ops/packing.js";
 import { zeros } from "../tensor/create.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type ModelKind, probability, size } from "./kind.js";
@@ -114,6 +114,7 @@ export class ConvS2SModel extends TranslationModel {
   override readonly maxLength: number;
 
   constructor(options: ConvS2SModelOptions) {
+    refuseExtra("ConvS2SModel", arguments, 1);
     checkOptions(NAME, options, ["vocab", "dModel", "hidden", "layers", "kernelSize", "dropout", "maxLength"]);
     const { vocab, dModel = 128, hidden = 144, layers = 4, kernelSize = 3, dropout = 0.1, maxLength = 256 } = options;
     checkSizes(NAME, { hidden, layers, kernelSize, maxLength });

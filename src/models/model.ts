@@ -1,8 +1,10 @@
 // What every translation model shares, and what the trainer and the translator ask of one.
+
 import { Dropout, Embedding, type Linear, Module, type WeightsWatcher } from "../nn/index.js";
 import { lossOf, tiedLinear } from "../nn/linear.js";
 import type { CrossEntropyOptions, Indices } from "../ops/index.js";
 import { asIndices } from "../tensor/create.js";
+import { refuseExtra } from "../tensor/options.js";
 import { keep, scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 
@@ -36,6 +38,7 @@ export abstract class TranslationModel<Pairs = PackedPairs> extends Module {
   readonly maxLength: number = Infinity;
 
   constructor({ vocab, dModel, dropout }: { vocab: number; dModel: number; dropout: number }) {
+    refuseExtra("TranslationModel", arguments, 1);
     super();
     this.dModel = dModel;
     this.embedding = new Embedding(vocab, dModel);
@@ -61,11 +64,13 @@ export abstract class TranslationModel<Pairs = PackedPairs> extends Module {
 
   /** The logits after each target token, [tokens, vocab]. */
   forward(batch: Pairs): Tensor {
+    refuseExtra("TranslationModel.forward", arguments, 1);
     return this.logits.forward(this.teach(batch));
   }
 
   /** The cross-entropy of those logits against `labels`, the tokens that should come next, without holding them all. */
   loss(batch: Pairs & { labels: Indices }, options?: CrossEntropyOptions): Tensor {
+    refuseExtra("TranslationModel.loss", arguments, 2);
     return scope(() => lossOf(this.logits, this.teach(batch), this.ids(batch.labels), options));
   }
 }

@@ -6,7 +6,7 @@ import { lossOf } from "../nn/linear.js";
 import { topLogSoftmax } from "../ops/decoding.js";
 import { type CrossEntropyOptions, crossEntropy, type Indices } from "../ops/index.js";
 import { lengthsOf, longestOf, numbersIn, pack, pad } from "../ops/packing.js";
-import { checkCount, checkFunction, checkOptions } from "../tensor/options.js";
+import { checkCount, checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { rand } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
@@ -68,6 +68,7 @@ export class NatModel extends TranslationModel {
   lengths: Linear;
 
   constructor({ vocab, dModel = 512, dropout = 0.1, ...options }: TransformerModelOptions) {
+    refuseExtra("NatModel", arguments, 1);
     super({ vocab, dModel, dropout });
     this.positions = new SinusoidalPositions(dModel);
     this.transformer = new Transformer({ ...options, dModel, dropout });
@@ -113,6 +114,7 @@ export class NatModel extends TranslationModel {
    * sentence has from one to all of its tokens masked, and each counts twice. After `eval()` all are masked.
    */
   override loss(batch: PackedPairs & { labels: Indices }, options: CrossEntropyOptions = {}): Tensor {
+    refuseExtra("NatModel.loss", arguments, 2);
     const { labelSmoothing, reduction = "mean" } = checkOptions("NatModel", options, ["labelSmoothing", "reduction"]);
     if (reduction !== "mean" && reduction !== "sum") throw new TypeError('NatModel: reduction must be "mean" or "sum"');
     const [labels, offsets] = [numbersIn(batch.labels), numbersIn(batch.targetOffsets)];
@@ -145,6 +147,7 @@ export class NatModel extends TranslationModel {
     n = 1,
     options: NatSearchOptions = {},
   ): { ids: number[]; score: number }[][] {
+    refuseExtra("NatModel.search", arguments, 3);
     const { beam = Math.max(5, n), rounds = 1, canEnd } = checkOptions("search", options, ["beam", "rounds", "canEnd"]);
     if (canEnd !== undefined) checkFunction("search: canEnd", canEnd);
     checkCount("search", "beam", beam, checkCount("search", "n", n, 1));

@@ -7,7 +7,7 @@ import type { Recurrent, RecurrentState } from "../nn/recurrent.js";
 import { concat, type Indices } from "../ops/index.js";
 import { numbersIn, pack } from "../ops/packing.js";
 import { describe } from "../tensor/dtype.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { keep, scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type ModelKind, probability, size } from "./kind.js";
@@ -57,6 +57,7 @@ export class RnnModel extends TranslationModel {
   output: Linear;
 
   constructor(options: RnnModelOptions) {
+    refuseExtra("RnnModel", arguments, 1);
     checkOptions(NAME, options, ["vocab", "dModel", "hidden", "layers", "cell", "dropout", "attention"]);
     const { vocab, dModel = 128, hidden = 256, layers = 2, cell = "gru", dropout = 0.1, attention } = options;
     checkSizes(NAME, { hidden });

@@ -6,6 +6,7 @@ import { SequenceLayout, SinusoidalPositions, Transformer, type TransformerOptio
 import { ACTIVATIONS } from "../ops/activation.js";
 import type { Indices } from "../ops/index.js";
 import { pack } from "../ops/packing.js";
+import { refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type ModelKind, probability, type Sizes, size } from "./kind.js";
@@ -37,6 +38,7 @@ export class TransformerModel extends TranslationModel<PackedPairs | TensorPairs
   readonly #steps: Decoder;
 
   constructor({ vocab, dModel = 512, dropout = 0.1, ...options }: TransformerModelOptions) {
+    refuseExtra("TransformerModel", arguments, 1);
     super({ vocab, dModel, dropout });
     this.positions = new SinusoidalPositions(dModel);
     this.transformer = new Transformer({ ...options, dModel, dropout });

@@ -1,5 +1,6 @@
 // Kernels are called through one array of numbers, which costs far less than passing objects across Node-API.
 // The arguments of each are listed in native/core/kernels.h.
+import { refuseExtra } from "../tensor/options.js";
 import { addon, type HostArray } from "./addon.js";
 import { type Block, observers } from "./observers.js";
 import "./runtime.js";
@@ -55,6 +56,7 @@ function waiting(wait: () => void): void {
 
 /** Waits for all queued work. On the CPU, every op has finished by the time it returns. */
 export function synchronize(): void {
+  refuseExtra("synchronize", arguments, 0);
   waiting(addon.synchronize);
 }
 

@@ -2,6 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { inspect } from "node:util";
+import { refuseExtra } from "../tensor/options.js";
 import { addon, type Gpu } from "./addon.js";
 import { gpus } from "./devices.js";
 
@@ -76,12 +77,14 @@ shareCores(1, 1);
 
 /** Sets how many threads the CPU kernels use, for calls made from this JavaScript thread. */
 export function setThreads(count: number): void {
+  refuseExtra("setThreads", arguments, 1);
   useThreads("setThreads", count, inspect(count));
   chosen = true;
 }
 
 /** Describes the kernels in use and the build that they came from. */
 export function info(): Info {
+  refuseExtra("info", arguments, 0);
   const { builder: tool, compiler, cudaVersion: version } = addon;
   const build = { tool, compiler, cuda: version ? `${Math.floor(version / 1000)}.${(version % 1000) / 10}` : null };
   return { simd, availableSimd: [...addon.instructionSets], threads, cuda: gpus(), build };

@@ -1,7 +1,7 @@
 import { checkProbability } from "../ops/dropout.js";
 import { dropoutAdd } from "../ops/index.js";
 import { dropoutAddNorm } from "../ops/norm.js";
-import { checkFunction, checkOptions } from "../tensor/options.js";
+import { checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { LayerNorm } from "./basic.js";
 import { Module } from "./module.js";
@@ -31,6 +31,7 @@ export class AddNorm extends Module {
   dropout: number;
 
   constructor(options: AddNormOptions = {}) {
+    refuseExtra("AddNorm", arguments, 1);
     super();
     checkOptions("AddNorm", options, [...PART_OPTIONS, "norm"]);
     const { dModel = 512, dropout = 0.1, normFirst = false, eps, bias, norm } = options;
@@ -40,6 +41,7 @@ export class AddNorm extends Module {
   }
 
   forward(x: Tensor, sublayer: (x: Tensor) => Tensor): Tensor {
+    refuseExtra("AddNorm.forward", arguments, 2);
     checkFunction("AddNorm: sublayer", sublayer);
     const p = this.training ? this.dropout : 0;
     if (this.normFirst) return dropoutAdd(sublayer(this.norm.forward(x)), x, p);

@@ -2,7 +2,7 @@ import { attentionWeights, where } from "../ops/index.js";
 import { take } from "../ops/packing.js";
 import { arange, asIndices, zeros } from "../tensor/create.js";
 import { broadcastsTo, show } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import type { WeightsWatcher } from "./attend.js";
 import { type AttendOptions, headOptions } from "./attention-options.js";
@@ -38,6 +38,7 @@ export class AdditiveAttention extends Module {
   readonly #widths: readonly number[];
 
   constructor(options: AdditiveAttentionOptions = {}) {
+    refuseExtra("AdditiveAttention", arguments, 1);
     super();
     checkOptions(NAME, options, ["dModel", "dMemory", "dHidden"]);
     const { dModel = 512, dMemory = dModel, dHidden = dModel } = options;
@@ -50,6 +51,7 @@ export class AdditiveAttention extends Module {
 
   /** It takes what `MultiHeadAttention` does, as if it had one head. But a cache holds only a memory other than x. */
   forward(x: Tensor, memory: Tensor = x, given: AttendOptions = {}): Tensor {
+    refuseExtra("AdditiveAttention.forward", arguments, 3);
     const options = headOptions(NAME, [x, memory], this.#widths, given);
     const { layout, memoryLayout: keys = layout, causal, window, mask, cache } = options;
     if (options.softcap !== undefined)

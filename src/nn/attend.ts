@@ -6,7 +6,7 @@ import { composite } from "../ops/fused.js";
 import { type AttentionOptions, attention, attentionWeights, packedAttention, where } from "../ops/index.js";
 import { arange, tensor } from "../tensor/create.js";
 import { show } from "../tensor/layout.js";
-import { checkFunction, checkOptions } from "../tensor/options.js";
+import { checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { checkCache, type KeyValueCache } from "./cache.js";
 import { type CacheEntry, PastKeys } from "./cache-entry.js";
@@ -43,6 +43,7 @@ const OP = "attend";
  * k and v may have fewer heads than q.
  */
 export function attend(q: Tensor, k: Tensor, v: Tensor, options: HeadOptions = {}): Tensor {
+  refuseExtra("attend", arguments, 4);
   const {
     layout: given,
     memoryLayout,

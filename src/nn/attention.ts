@@ -1,5 +1,5 @@
 import { checkProbability } from "../ops/dropout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { attend, type HeadOptions, type WeightsWatcher } from "./attend.js";
 import { type AttendOptions, headOptions } from "./attention-options.js";
@@ -38,6 +38,7 @@ export class MultiHeadAttention extends Module {
   onWeights: WeightsWatcher | undefined;
 
   constructor(options: MultiHeadAttentionOptions = {}) {
+    refuseExtra("MultiHeadAttention", arguments, 1);
     super();
     const {
       dModel = 512,
@@ -56,6 +57,7 @@ export class MultiHeadAttention extends Module {
 
   /** Queries come from x, and keys and values from `memory`. For self-attention, that is x itself. */
   forward(x: Tensor, memory: Tensor = x, given: AttendOptions = {}): Tensor {
+    refuseExtra("MultiHeadAttention.forward", arguments, 3);
     const options = headOptions(NAME, [x, memory], [this.dModel, this.dModel], given);
     const [q, k, v] = this.#project(x, memory, options);
     const y = attend(q, k, v, { ...options, dropout: this.training ? this.dropout : 0, onWeights: this.onWeights });

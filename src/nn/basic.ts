@@ -6,7 +6,7 @@ import { dropout, embedding, layerNorm, rmsNorm, where } from "../ops/index.js";
 import type { PackedMatrix } from "../ops/packed-matrix.js";
 import { ones, zeros } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { randn } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
@@ -31,6 +31,7 @@ export class Embedding extends Module {
   readonly paddingIndex: number | undefined;
 
   constructor(count: number, width: number, options: EmbeddingOptions = {}) {
+    refuseExtra("Embedding", arguments, 3);
     super();
     const { paddingIndex: pad, weight } = checkOptions("Embedding", options, ["paddingIndex", "weight"]);
     checkSizes("Embedding", { count, width });
@@ -47,6 +48,7 @@ export class Embedding extends Module {
   }
 
   forward(ids: Tensor): Tensor {
+    refuseExtra("Embedding.forward", arguments, 1);
     const y = this.packed ? this.packed.rows(ids) : embedding(this.weight, ids);
     return this.paddingIndex === undefined ? y : where(ids.eq(this.paddingIndex).unsqueeze(-1), y.detach(), y);
   }
@@ -66,6 +68,7 @@ export class RMSNorm extends Module {
   readonly eps: number;
 
   constructor(width: number, options: NormOptions = {}) {
+    refuseExtra("RMSNorm", arguments, 2);
     super();
     const { eps = 1e-5, weight } = checkOptions("RMSNorm", options, ["eps", "weight"]);
     checkSizes("RMSNorm", { width });
@@ -74,6 +77,7 @@ export class RMSNorm extends Module {
   }
 
   forward(x: Tensor): Tensor {
+    refuseExtra("RMSNorm.forward", arguments, 1);
     return rmsNorm(x, this.weight, { eps: this.eps });
   }
 }
@@ -86,6 +90,7 @@ export class LayerNorm extends Module {
 
   /** `bias` says whether there is one, by default true, or is the tensor to use. */
   constructor(width: number, options: NormOptions & { bias?: boolean | Tensor } = {}) {
+    refuseExtra("LayerNorm", arguments, 2);
     super();
     const { eps = 1e-5, weight, bias = true } = checkOptions("LayerNorm", options, ["eps", "weight", "bias"]);
     checkSizes("LayerNorm", { width });
@@ -95,6 +100,7 @@ export class LayerNorm extends Module {
   }
 
   forward(x: Tensor): Tensor {
+    refuseExtra("LayerNorm.forward", arguments, 1);
     return layerNorm(x, this.weight, this.bias, { eps: this.eps });
   }
 }
@@ -104,11 +110,13 @@ export class Dropout extends Module {
   p: number;
 
   constructor(p = 0.5) {
+    refuseExtra("Dropout", arguments, 1);
     super();
     this.p = checkProbability("Dropout", p);
   }
 
   forward(x: Tensor): Tensor {
+    refuseExtra("Dropout.forward", arguments, 1);
     return dropout(x, this.training ? this.p : 0);
   }
 }
@@ -130,6 +138,7 @@ export class Sequential extends Module {
   }
 
   forward(x: Tensor): Tensor {
+    refuseExtra("Sequential.forward", arguments, 1);
     return this.layers.reduce<Tensor>((h, layer) => (typeof layer === "function" ? layer(h) : layer.forward(h)), x);
   }
 }

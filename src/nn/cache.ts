@@ -5,7 +5,7 @@ import { type Indices, numbersIn } from "../ops/packing.js";
 import { asIndices, uploadedEachRun } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { sameShape } from "../tensor/layout.js";
-import { checkFunction, checkOptions } from "../tensor/options.js";
+import { checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { callSynchronous, Holder, type Synchronous, scope } from "../tensor/scope.js";
 import { checkFloating, reads, type Tensor } from "../tensor/tensor.js";
 import { type CacheEntry, MemoryKeys, PastKeys, roomFor } from "./cache-entry.js";
@@ -32,6 +32,11 @@ export class KeyValueCache extends Holder {
   /** In the pass under way: the tables that it has made, and their copies on the device. */
   #extended: { from: KeyTable; by: SequenceLayout; to: KeyTable }[] = [];
   readonly #uploaded = new Map<KeyTable, { entry: CacheEntry; table: Tensor }>();
+
+  constructor() {
+    refuseExtra("KeyValueCache", arguments, 0);
+    super();
+  }
 
   #all(): CacheEntry[] {
     return [...this.#entries.values()].flat();
@@ -202,6 +207,7 @@ export class KeyValueCache extends Holder {
 
   /** Makes row i of the batch continue from what was row `parents[i]`. Rows may be repeated or left out. */
   reorder(parents: Indices): void {
+    refuseExtra("KeyValueCache.reorder", arguments, 1);
     cannotRepeat("reorder a cache");
     if (this.#passing)
       throw new Error(`${NAME}: reorder comes between passes. Put each step inside cache.pass(() => …)`);
@@ -213,6 +219,7 @@ export class KeyValueCache extends Holder {
 
   /** Frees everything now, and leaves the cache empty. */
   dispose(): void {
+    refuseExtra("KeyValueCache.dispose", arguments, 0);
     for (const entry of this.#all()) entry.dispose();
     this.#entries.clear();
     this.#disposedInPass = this.#passing;
@@ -232,6 +239,7 @@ export function projectMemory(
   options: { memoryLayout?: SequenceLayout; cache?: KeyValueCache },
   project: () => readonly Tensor[],
 ): readonly Tensor[] {
+  refuseExtra("projectMemory", arguments, 3);
   const op = "projectMemory";
   checkFloating(op, memory);
   checkFunction(op, project);

@@ -2,7 +2,7 @@ import { concat, linear } from "../ops/index.js";
 import { take } from "../ops/packing.js";
 import { describe } from "../tensor/dtype.js";
 import { sameShape, show } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { type LayoutOptions, layoutOf } from "./layout.js";
 import { smallParameter } from "./linear.js";
@@ -40,6 +40,7 @@ export class Conv1d extends Module {
   readonly padding: readonly [number, number];
 
   constructor(inputs: number, outputs: number, kernelSize: number, options: Conv1dOptions = {}) {
+    refuseExtra("Conv1d", arguments, 4);
     super();
     checkOptions(NAME, options, ["padding", "stride", "dilation", "bias"]);
     const { padding = 0, stride = 1, dilation = 1, bias = true } = options;
@@ -56,6 +57,7 @@ export class Conv1d extends Module {
 
   /** No window reaches into another sequence, and the positions past a sequence's length are read as zeros. */
   forward(x: Tensor, options: ConvolveOptions = {}): Tensor {
+    refuseExtra("Conv1d.forward", arguments, 2);
     const { before } = checkOptions(NAME, options, ["lengths", "offsets", "maxLength", "layout", "before"]);
     const { stride, dilation, padding } = this;
     const [outputs, inputs, size] = this.weight.shape;

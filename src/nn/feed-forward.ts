@@ -1,6 +1,6 @@
 import { checkActivation } from "../ops/activation.js";
 import { type Activation, gate } from "../ops/index.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { Dropout } from "./basic.js";
 import { activated, type Linear, throughBoth, xavierLinear } from "./linear.js";
@@ -32,6 +32,7 @@ export class FeedForward extends Module {
   readonly activation: Activation;
 
   constructor(options: FeedForwardOptions = {}) {
+    refuseExtra("FeedForward", arguments, 1);
     super();
     const gated = this instanceof GatedFeedForward;
     const name = gated ? "GatedFeedForward" : "FeedForward";
@@ -45,6 +46,7 @@ export class FeedForward extends Module {
   }
 
   forward(x: Tensor): Tensor {
+    refuseExtra("FeedForward.forward", arguments, 1);
     const { inner, activation, dropout, outer } = this;
     const idle = dropout.isPlain(Dropout) && !(dropout.training && dropout.p > 0);
     if (idle) return throughBoth(inner, activation, outer, x);
@@ -55,6 +57,7 @@ export class FeedForward extends Module {
 /** Shazeer's gated block: (activation(x W) ⊙ x V) W₂, which with SiLU is SwiGLU. `inner` holds W and then V. */
 export class GatedFeedForward extends FeedForward {
   override forward(x: Tensor): Tensor {
+    refuseExtra("GatedFeedForward.forward", arguments, 1);
     return this.outer.forward(this.dropout.forward(gate(this.inner.forward(x), this.activation)));
   }
 }

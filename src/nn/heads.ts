@@ -1,12 +1,13 @@
 // Between a projection and its heads. Neither way copies, in forward or in backward.
 import { describe } from "../tensor/dtype.js";
 import { show } from "../tensor/layout.js";
-import { checkCount } from "../tensor/options.js";
+import { checkCount, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 
 /** Cuts the last axis into heads of one width, and deals them out: part i is [..., counts[i], width]. */
 export function splitHeads(x: Tensor, counts: readonly number[]): Tensor[] {
+  refuseExtra("splitHeads", arguments, 2);
   checkTensor("splitHeads", x);
   if (!Array.isArray(counts) || counts.length === 0)
     throw new TypeError(`splitHeads: expected a count of heads for each part, got ${describe(counts)}`);
@@ -22,6 +23,7 @@ export function splitHeads(x: Tensor, counts: readonly number[]): Tensor[] {
 
 /** Concat(head₁, …, headₕ): [..., heads, width] as [..., heads · width]. */
 export function joinHeads(y: Tensor): Tensor {
+  refuseExtra("joinHeads", arguments, 1);
   checkTensor("joinHeads", y);
   if (y.shape.length < 2) throw new RangeError(`joinHeads: expected [..., heads, width], got ${show(y.shape)}`);
   const [heads, width] = y.shape.slice(-2);

@@ -2,7 +2,7 @@
 import { noGrad } from "../autograd/mode.js";
 import { describe } from "../tensor/dtype.js";
 import { show } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { rand, randn } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
@@ -25,6 +25,7 @@ function draw(op: string, x: Tensor, from: typeof rand, scale: (unit: Tensor) =>
 
 /** Uniform from `low`, by default 0, up to `high`, by default 1. */
 export function uniform(x: Tensor, options: { low?: number; high?: number } = {}): Tensor {
+  refuseExtra("uniform", arguments, 2);
   const { low = 0, high = 1 } = checkOptions("init.uniform", options, ["low", "high"]);
   const spread = (unit: Tensor): Tensor => unit.sub(0.5).mul(high - low);
   return draw("init.uniform", x, rand, (unit) => spread(unit).add((low + high) / 2), { low, high });
@@ -32,12 +33,14 @@ export function uniform(x: Tensor, options: { low?: number; high?: number } = {}
 
 /** Normal, by default standard. */
 export function normal(x: Tensor, options: { mean?: number; std?: number } = {}): Tensor {
+  refuseExtra("normal", arguments, 2);
   const { mean = 0, std = 1 } = checkOptions("init.normal", options, ["mean", "std"]);
   return draw("init.normal", x, randn, (unit) => unit.mul(std).add(mean), { mean, std });
 }
 
 /** One value throughout, given alone or as `{ value }`. */
 export function constant(x: Tensor, value: number | { value: number }): Tensor {
+  refuseExtra("constant", arguments, 2);
   checkFloating("init.constant", x);
   const number = typeof value === "number" ? value : checkOptions("init.constant", value, ["value"]).value;
   if (typeof number !== "number") throw new TypeError(`init.constant: value is ${describe(number)}, not a number`);
@@ -65,10 +68,12 @@ function byFan(
 
 /** Glorot and Bengio's rule, by the mean of a weight's inputs and outputs: how every layer of a Transformer starts. */
 export function xavier(weight: Tensor, options: FanOptions = {}): Tensor {
+  refuseExtra("xavier", arguments, 2);
   return byFan("init.xavier", weight, options, 1, (inputs, outputs) => (inputs + outputs) / 2);
 }
 
 /** He et al.'s rule, by a weight's inputs alone. */
 export function kaiming(weight: Tensor, options: FanOptions = {}): Tensor {
+  refuseExtra("kaiming", arguments, 2);
   return byFan("init.kaiming", weight, options, Math.SQRT2, (inputs) => inputs);
 }

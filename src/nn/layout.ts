@@ -5,7 +5,7 @@ import { checkedList, type Indices, lengthsOf, longestOf, pad, unpad } from "../
 import { asIndices, tensor, uploadedEachRun } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkFloating, checkTensor, Tensor } from "../tensor/tensor.js";
 
 /** Input is padded, [batch, length, …], or with `offsets` packed, [tokens, …]. */
@@ -51,6 +51,7 @@ export class SequenceLayout {
 
   /** The layout of x, whose first two axes hold its tokens, or with `offsets` its first. */
   static of(x: Tensor, options: LayoutOptions & PlacingOptions = {}): SequenceLayout {
+    refuseExtra("SequenceLayout.of", arguments, 2);
     checkOptions("SequenceLayout.of", options, ["lengths", "offsets", "maxLength", "layout", "cache", "positions"]);
     return layoutOf("SequenceLayout.of", x, options);
   }

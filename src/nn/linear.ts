@@ -13,7 +13,7 @@ import {
 } from "../ops/index.js";
 import type { PackedMatrix } from "../ops/packed-matrix.js";
 import { zeros } from "../tensor/create.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { Tensor } from "../tensor/tensor.js";
 import { uniform, xavier } from "./init.js";
 import { Module } from "./module.js";
@@ -44,6 +44,7 @@ export class Linear extends Module {
   packed: PackedMatrix | undefined;
 
   constructor(inputs: number, outputs: number, options: LinearStart = {}) {
+    refuseExtra("Linear", arguments, 3);
     super();
     const { bias = true, weight } = checkOptions("Linear", options, ["bias", "weight"]);
     checkSizes("Linear", { inputs, outputs });
@@ -55,6 +56,7 @@ export class Linear extends Module {
 
   /** An `activation` is applied as the product is written. `outputs` computes only those from one index up to another. */
   forward(x: Tensor, options?: LinearOptions): Tensor {
+    refuseExtra("Linear.forward", arguments, 2);
     return this.packed ? this.packed.linear(x, this.bias, options) : linear(x, this.weight, this.bias, options);
   }
 }

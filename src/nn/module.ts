@@ -3,7 +3,7 @@ import type { Device } from "../native/devices.js";
 import "../ops/index.js";
 import { currentRecording, everyRun, replayWhile } from "../native/observers.js";
 import { type DType, describe, isDType, isFloating } from "../tensor/dtype.js";
-import { checkFunction, checkOptions } from "../tensor/options.js";
+import { checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { keep, scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 import { asCall } from "./calls.js";
@@ -89,16 +89,19 @@ export abstract class Module extends Branch {
 
   /** Puts this module and those inside it in training mode, or takes them out of it. */
   train(training = true): this {
+    refuseExtra("Module.train", arguments, 1);
     for (const module of this.namedModules().values()) module.training = training;
     return this;
   }
 
   eval(): this {
+    refuseExtra("Module.eval", arguments, 0);
     return this.train(false);
   }
 
   /** Calls `hook` after each `forward`, until the function that this returns is called. */
   onForward(hook: ForwardHook): () => void {
+    refuseExtra("Module.onForward", arguments, 1);
     checkFunction("onForward", hook);
     // A `forward` that is a field did not exist when the constructor ran.
     if (!this.#wrapper) this.#wrap();
@@ -111,11 +114,13 @@ export abstract class Module extends Branch {
 
   /** This module, named "", and every one inside it. */
   namedModules(): Map<string, Module> {
+    refuseExtra("Module.namedModules", arguments, 0);
     return new Map([...walk(this)].filter((entry): entry is [string, Module] => entry[1] instanceof Module));
   }
 
   /** Puts any module in the place of the one that `namedModules` gives this name. */
   setModule(name: string, module: Module): this {
+    refuseExtra("Module.setModule", arguments, 2);
     if (!(module instanceof Module)) throw new TypeError(`setModule: expected a module, got ${describe(module)}`);
     if (typeof name === "string" && replaceAt(this, name, module)) return this;
     throw new RangeError(`setModule: nothing is named ${describe(name)}`);
@@ -130,20 +135,24 @@ export abstract class Module extends Branch {
 
   /** Every parameter and buffer by name, such as `layers.0.norm.weight`, a tied one once. These are not copies. */
   stateDict(): State {
+    refuseExtra("Module.stateDict", arguments, 0);
     return firstNames(this.#tensors("stateDict"));
   }
 
   /** The parameters by name. */
   namedParameters(): State {
+    refuseExtra("Module.namedParameters", arguments, 0);
     return firstNames(this.#tensors().filter(([, x]) => isParameter(x)));
   }
 
   parameters(): Tensor[] {
+    refuseExtra("Module.parameters", arguments, 0);
     return [...this.namedParameters().values()];
   }
 
   /** Frees the parameters' gradients, and sets them to null. */
   zeroGrad(): void {
+    refuseExtra("Module.zeroGrad", arguments, 0);
     for (const x of this.parameters()) x.grad = null;
   }
 
@@ -152,12 +161,14 @@ export abstract class Module extends Branch {
    * With `strict: false`, names that only one side has are returned instead of refused.
    */
   loadStateDict(state: ReadonlyMap<string, Tensor>, options: { strict?: boolean } = {}): Mismatch {
+    refuseExtra("Module.loadStateDict", arguments, 2);
     const { strict = true } = checkOptions("loadStateDict", options, ["strict"]);
     return loadState(new Map(this.#tensors("loadStateDict")), state, strict);
   }
 
   /** Moves every tensor to a device, or converts the floating ones to a type. Each stays the same object. */
   to(target: DType | Device): this {
+    refuseExtra("Module.to", arguments, 1);
     if (isDType(target) && !isFloating(target))
       throw new TypeError(`to: a module's type must be floating, got ${target}`);
     for (const x of firstNames(this.#tensors("to")).values()) {

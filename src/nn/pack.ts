@@ -1,7 +1,7 @@
 // Laying a model's weights out once, for inference.
 import { PackedMatrix } from "../ops/packed-matrix.js";
 import { describe } from "../tensor/dtype.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { Embedding } from "./basic.js";
 import { Linear } from "./linear.js";
@@ -58,6 +58,7 @@ export function packLayers(
  * embedding that is tied to it shares, and nothing is learned any more.
  */
 export function packWeights<Model extends Module>(model: Model, options: { weights?: WeightFormat } = {}): Model {
+  refuseExtra("packWeights", arguments, 2);
   const op = "packWeights";
   const { weights = "packed" } = checkOptions(op, options, ["weights"]);
   if (!(model instanceof Module)) throw new TypeError(`${op}: expected a module, got ${describe(model)}`);

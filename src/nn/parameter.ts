@@ -1,7 +1,9 @@
 // Which tensors are learned.
+
 import { noGrad } from "../autograd/mode.js";
 import { BYTES } from "../tensor/dtype.js";
 import { isContiguous, sameShape, show } from "../tensor/layout.js";
+import { refuseExtra } from "../tensor/options.js";
 import { keep } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 
@@ -17,6 +19,7 @@ function ownsItsMemory({ store, size, dtype, dims, strides }: Tensor): boolean {
 
 /** Marks `x` as learned, for a module to store in a field, and returns it. It belongs to no scope. */
 export function parameter(x: Tensor): Tensor {
+  refuseExtra("parameter", arguments, 1);
   checkFloating("parameter", x);
   if (learned.has(x)) return x;
   const leaf = x.node ? x.detach() : x;

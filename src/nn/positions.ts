@@ -4,7 +4,7 @@ import { unrecorded } from "../native/observers.js";
 import type { Indices } from "../ops/packing.js";
 import { asIndices, tensor } from "../tensor/create.js";
 import { show } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { randn } from "../tensor/random.js";
 import { keep } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
@@ -65,12 +65,14 @@ export class SinusoidalPositions extends Module {
     readonly dModel: number,
     options: { interleaved?: boolean } = {},
   ) {
+    refuseExtra("SinusoidalPositions", arguments, 2);
     super();
     this.#interleaved = checkOptions("SinusoidalPositions", options, ["interleaved"]).interleaved ?? true;
     checkSizes("SinusoidalPositions", { dModel });
   }
 
   forward(x: Tensor, options: PositionOptions = {}): Tensor {
+    refuseExtra("SinusoidalPositions.forward", arguments, 2);
     return addRows("SinusoidalPositions", x, this.dModel, options, (length) => this.#rows(length, x));
   }
 
@@ -97,6 +99,7 @@ export class LearnedPositions extends Module {
   weight: Tensor;
 
   constructor(maxLength: number, dModel: number) {
+    refuseExtra("LearnedPositions", arguments, 2);
     super();
     checkSizes("LearnedPositions", { maxLength, dModel });
     using unit = randn([maxLength, dModel]);
@@ -104,6 +107,7 @@ export class LearnedPositions extends Module {
   }
 
   forward(x: Tensor, options: PositionOptions = {}): Tensor {
+    refuseExtra("LearnedPositions.forward", arguments, 2);
     const [maxLength, dModel] = this.weight.shape;
     return addRows("LearnedPositions", x, dModel, options, (length) => {
       if (length <= maxLength) return this.weight;

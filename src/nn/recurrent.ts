@@ -8,7 +8,7 @@ import { concat, dropout, linear, stack } from "../ops/index.js";
 import { take } from "../ops/packing.js";
 import { asIndices, zeros } from "../tensor/create.js";
 import { sameShape, show, sizeOf } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { type LayoutOptions, layoutOf, type SequenceLayout } from "./layout.js";
@@ -106,6 +106,7 @@ export abstract class Recurrent<State extends RecurrentState = RecurrentState> e
    * The state starts at zero, unless it is given.
    */
   forward(x: Tensor, options: LayoutOptions & Partial<State> = {}): { output: Tensor } & State {
+    refuseExtra("Recurrent.forward", arguments, 2);
     checkOptions(this.#name, options, ["lengths", "offsets", "maxLength", "layout", ...this.#parts]);
     const layout = layoutOf(this.#name, x, options, this.inputs);
     const timetables = this.#suffixes[0].map((_, direction) => timetable(layout, direction > 0));
@@ -158,6 +159,7 @@ export abstract class Recurrent<State extends RecurrentState = RecurrentState> e
 /** Gated recurrent units, from `inputs` features to `width`. */
 export class GRU extends Recurrent<{ hidden: Tensor }> {
   constructor(inputs: number, width: number, options: RecurrentOptions = {}) {
+    refuseExtra("GRU", arguments, 3);
     super({ name: "GRU", gates: 3, parts: ["hidden"] }, inputs, width, options);
   }
 
@@ -172,6 +174,7 @@ export class GRU extends Recurrent<{ hidden: Tensor }> {
 /** Long short-term memory, from `inputs` features to `width`. */
 export class LSTM extends Recurrent<Required<RecurrentState>> {
   constructor(inputs: number, width: number, options: RecurrentOptions = {}) {
+    refuseExtra("LSTM", arguments, 3);
     super({ name: "LSTM", gates: 4, parts: ["hidden", "cell"] }, inputs, width, options);
   }
 

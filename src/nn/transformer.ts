@@ -1,7 +1,7 @@
 // Figure 1 of the paper: the encoder and decoder layers, their stacks, and the two together.
 
 import type { Activation, Indices } from "../ops/index.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { AddNorm } from "./add-norm.js";
@@ -114,6 +114,7 @@ export class TransformerEncoderLayer extends Module {
   addNorm2: AddNorm;
 
   constructor(options: LayerOptions = {}) {
+    refuseExtra("TransformerEncoderLayer", arguments, 1);
     super();
     checkOptions("TransformerEncoderLayer", options, PART_OPTIONS);
     this.selfAttention = new MultiHeadAttention({ ...options, dropout: options.attentionDropout });
@@ -123,6 +124,7 @@ export class TransformerEncoderLayer extends Module {
   }
 
   forward(x: Tensor, given: EncodeOptions = {}): Tensor {
+    refuseExtra("TransformerEncoderLayer.forward", arguments, 2);
     const options = encoding("TransformerEncoderLayer", x, given);
     x = this.addNorm1.forward(x, (h) => this.selfAttention.forward(h, h, options));
     return this.addNorm2.forward(x, (h) => this.feedForward.forward(h));
@@ -139,6 +141,7 @@ export class TransformerDecoderLayer extends Module {
   addNorm3: AddNorm;
 
   constructor(options: LayerOptions = {}) {
+    refuseExtra("TransformerDecoderLayer", arguments, 1);
     super();
     checkOptions("TransformerDecoderLayer", options, PART_OPTIONS);
     this.selfAttention = new MultiHeadAttention({ ...options, dropout: options.attentionDropout });
@@ -155,6 +158,7 @@ export class TransformerDecoderLayer extends Module {
   }
 
   forward(x: Tensor, memory: Tensor, options: DecodeOptions = {}): Tensor {
+    refuseExtra("TransformerDecoderLayer.forward", arguments, 3);
     const {
       layout,
       memoryLayout,
@@ -189,6 +193,7 @@ export class TransformerEncoder extends Module {
   norm: LayerNorm | undefined;
 
   constructor(options: StackOptions = {}) {
+    refuseExtra("TransformerEncoder", arguments, 1);
     super();
     const { layers = 6 } = checkOptions("TransformerEncoder", options, STACK_OPTIONS);
     checkSizes("TransformerEncoder", { layers });
@@ -197,6 +202,7 @@ export class TransformerEncoder extends Module {
   }
 
   forward(x: Tensor, given: EncodeOptions = {}): Tensor {
+    refuseExtra("TransformerEncoder.forward", arguments, 2);
     const options = encoding("TransformerEncoder", x, given);
     for (const layer of this.layers) x = layer.forward(x, options);
     return this.norm?.forward(x) ?? x;
@@ -209,6 +215,7 @@ export class TransformerDecoder extends Module {
   norm: LayerNorm | undefined;
 
   constructor(options: StackOptions = {}) {
+    refuseExtra("TransformerDecoder", arguments, 1);
     super();
     const { layers = 6 } = checkOptions("TransformerDecoder", options, STACK_OPTIONS);
     checkSizes("TransformerDecoder", { layers });
@@ -217,6 +224,7 @@ export class TransformerDecoder extends Module {
   }
 
   forward(x: Tensor, memory: Tensor, given: DecodeOptions = {}): Tensor {
+    refuseExtra("TransformerDecoder.forward", arguments, 3);
     const options = decoding("TransformerDecoder", x, memory, given);
     for (const layer of this.layers) x = layer.forward(x, memory, options);
     return this.norm?.forward(x) ?? x;
@@ -241,6 +249,7 @@ export class Transformer extends Module {
   decoder: TransformerDecoder;
 
   constructor(given: TransformerOptions = {}) {
+    refuseExtra("Transformer", arguments, 1);
     super();
     const { encoderLayers, decoderLayers, ...options } = checkOptions("Transformer", given, TRANSFORMER_OPTIONS);
     this.encoder = new TransformerEncoder({ ...options, layers: encoderLayers });
@@ -248,6 +257,7 @@ export class Transformer extends Module {
   }
 
   forward(source: Tensor, target: Tensor, options: SequenceOptions = {}): Tensor {
+    refuseExtra("Transformer.forward", arguments, 3);
     checkOptions("Transformer", options, SEQUENCE_KEYS);
     const { sourceLengths, sourceOffsets, targetOffsets, maxSourceLength, maxTargetLength } = options;
     const memoryLayout = layoutOf("Transformer", source, {

@@ -3,7 +3,7 @@
 import { arange, asIndices } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { broadcastsTo, show } from "../tensor/layout.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkFloating, checkTensor, checkTogether, type Tensor } from "../tensor/tensor.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
 import { where } from "./binary.js";
@@ -138,6 +138,7 @@ const attentionOp = fused(attentionKernel("attention"), attentionTwin);
  * k and v may have fewer heads than q, and v another width. A query with nothing to attend to gives zeros.
  */
 export function attention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions = {}): Tensor {
+  refuseExtra("attention", arguments, 4);
   return composite(() =>
     attentionOp(q, k, v, options?.mask || undefined, checkAttention("attention", q, k, v, options)),
   );
@@ -145,6 +146,7 @@ export function attention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOpt
 
 /** The matrix that `attention` never stores, [batch, heads, queries, keys], for those who want to look at it. */
 export function attentionWeights(q: Tensor, k: Tensor, options: AttentionOptions = {}): Tensor {
+  refuseExtra("attentionWeights", arguments, 3);
   const op = "attentionWeights";
   return composite(() => weights(op, q, k, options?.mask, checkAttention(op, q, k, k, options)));
 }

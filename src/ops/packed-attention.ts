@@ -1,7 +1,7 @@
 // Attention over sentences laid end to end, with no padding to store or to compute on.
 
 import { asIndices, tensor } from "../tensor/create.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { Tensor } from "../tensor/tensor.js";
 import { attentionTwin, checkMask, checkScores, SCORE_OPTIONS, type ScoreOptions } from "./attention.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
@@ -86,6 +86,7 @@ const packedOp = fused((...[q, k, v, mask, settings]: Parameters<typeof packedTw
  * A repeated offset is an empty sentence, and rows past the last offset give zeros.
  */
 export function packedAttention(q: Tensor, k: Tensor, v: Tensor, options: PackedAttentionOptions): Tensor {
+  refuseExtra("packedAttention", arguments, 4);
   checkOptions(OP, options, KEYS);
   const settings = checkScores(OP, ["tokens", "heads", "width"], [q, k, v], options);
   return composite(() => {

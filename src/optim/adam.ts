@@ -1,7 +1,7 @@
 import { launch } from "../native/launch.js";
 import { countOperations } from "../native/observers.js";
 import { contiguous, reshape } from "../tensor/kernels.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { changedWithCopy, keptCopy } from "../tensor/rounded.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
@@ -26,6 +26,7 @@ export class Adam extends Optimizer {
   protected readonly decoupled: boolean = false;
 
   constructor(parameters: Parameters, options: AdamOptions = {}) {
+    refuseExtra("Adam", arguments, 2);
     const { betas = [0.9, 0.999], eps = 1e-8 } = checkOptions("Adam", options, KEYS);
     super(parameters, options, MOMENTS);
     const { name } = this.constructor;
@@ -71,6 +72,7 @@ export class AdamW extends Adam {
   protected override readonly decoupled = true;
 
   constructor(parameters: Parameters, options: AdamOptions = {}) {
+    refuseExtra("AdamW", arguments, 2);
     const { weightDecay = 0.01 } = checkOptions("AdamW", options, KEYS);
     super(parameters, { ...options, weightDecay });
   }

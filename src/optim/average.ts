@@ -1,4 +1,5 @@
 import { noGrad } from "../autograd/mode.js";
+import { refuseExtra } from "../tensor/options.js";
 import "../ops/index.js";
 import { describe, isFloating } from "../tensor/dtype.js";
 import { sameShape } from "../tensor/layout.js";
@@ -12,7 +13,12 @@ export class StateAverage {
   /** How many states have been added. */
   count = 0;
 
+  constructor() {
+    refuseExtra("StateAverage", arguments, 0);
+  }
+
   add(state: ReadonlyMap<string, Tensor>): this {
+    refuseExtra("StateAverage.add", arguments, 1);
     if (!(state instanceof Map)) throw new TypeError(`StateAverage: expected a Map of tensors, got ${describe(state)}`);
     for (const [name, x] of state) checkTensor(`StateAverage: ${String(name)}`, x);
     for (const name of this.count > 0 ? [...state.keys(), ...this.state.keys()] : []) {

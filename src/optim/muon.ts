@@ -2,7 +2,7 @@ import { eye } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { empty, expand, gemm, map, mapInto, narrow, reshape, transposed } from "../tensor/kernels.js";
 import { show, sizeOf } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
@@ -49,6 +49,7 @@ export class Muon extends Optimizer {
   readonly precision: "float32" | "bfloat16";
 
   constructor(parameters: Parameters, options: MuonOptions = {}) {
+    refuseExtra("Muon", arguments, 2);
     checkOptions("Muon", options, ["lr", "momentum", "weightDecay", "precision"]);
     const { lr, momentum = 0.95, weightDecay = 0.1, precision = "float32" } = options;
     super(parameters, { lr, weightDecay }, ["velocity"]);

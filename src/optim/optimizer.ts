@@ -1,5 +1,5 @@
 import { autocast, noGrad } from "../autograd/mode.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import "../ops/index.js";
 import type { Device } from "../native/devices.js";
 import { everyRun, unrecorded } from "../native/observers.js";
@@ -153,6 +153,7 @@ export abstract class Optimizer {
 
   /** Updates every parameter that has a gradient. */
   step(): void {
+    refuseExtra("Optimizer.step", arguments, 0);
     const live = this.#slots.filter(({ parameter }) => parameter.grad);
     everyRun(() => {
       for (const { weightDecay } of this.groups) checkRange(this.#name, "weightDecay", weightDecay);
@@ -169,11 +170,13 @@ export abstract class Optimizer {
 
   /** Frees every gradient and sets it to null. */
   zeroGrad(): void {
+    refuseExtra("Optimizer.zeroGrad", arguments, 0);
     for (const { parameter } of this.#slots) parameter.dropGradient();
   }
 
   /** `steps`, and for the i-th parameter `i.steps` and its moments. The moments are the live tensors, not copies. */
   stateDict(): Map<string, Tensor> {
+    refuseExtra("Optimizer.stateDict", arguments, 0);
     const count = (steps: number): Tensor => tensor(steps, { dtype: "int32" });
     const state = new Map([["steps", count(this.steps)]]);
     for (const [i, slot] of this.#slots.entries()) {
@@ -185,6 +188,7 @@ export abstract class Optimizer {
 
   /** Continues from the state of an optimiser of the same kind. If anything is wrong, nothing is changed. */
   loadStateDict(state: ReadonlyMap<string, Tensor>): void {
+    refuseExtra("Optimizer.loadStateDict", arguments, 1);
     const op = `${this.#name}.loadStateDict`;
     if (!(state instanceof Map)) throw new TypeError(`${op}: expected a Map of tensors, got ${describe(state)}`);
     scope(() => {

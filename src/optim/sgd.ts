@@ -1,5 +1,5 @@
 import { empty, mapInto } from "../tensor/kernels.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";
@@ -15,6 +15,7 @@ export class SGD extends Optimizer {
   readonly momentum: number;
 
   constructor(parameters: Parameters, options: SGDOptions = {}) {
+    refuseExtra("SGD", arguments, 2);
     const { momentum = 0 } = checkOptions("SGD", options, ["lr", "momentum", "weightDecay"]);
     super(parameters, options, checkRange("SGD", "momentum", momentum) > 0 ? ["velocity"] : []);
     this.momentum = momentum;

@@ -1,5 +1,5 @@
 import { describe } from "../tensor/dtype.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkCells, Plot } from "./plot.js";
 import type { AttentionTrace } from "./trace.js";
 
@@ -52,6 +52,7 @@ function tokenAxis(parameter: string, tokens: readonly string[]): object {
 
 /** Heat maps with a row for each query and a column for each key. */
 export function plotAttention(trace: AttentionTrace, options: AttentionPlotOptions = {}): Plot {
+  refuseExtra("plotAttention", arguments, 2);
   const present = KINDS.filter((each) => trace?.[each]?.length > 0);
   const { kind = present[0] ?? "cross", head = "all" } = checkOptions(OP, options, ["kind", "layer", "head"]);
   if (!KINDS.includes(kind)) {

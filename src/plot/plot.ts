@@ -1,8 +1,10 @@
 // Draws a Vega-Lite specification: as SVG with Vega, and from that as PNG with resvg.
+
 import { extname } from "node:path";
 import { renderAsync } from "@resvg/resvg-js";
 import type { Config, TopLevelSpec } from "vega-lite";
 import { writeWhole } from "../io/whole-file.js";
+import { refuseExtra } from "../tensor/options.js";
 
 const STYLE: Config = {
   font: "DejaVu Sans, Verdana, Arial, sans-serif",
@@ -31,6 +33,7 @@ export class Plot {
 
   /** The text of an SVG file. */
   async svg(): Promise<string> {
+    refuseExtra("Plot.svg", arguments, 0);
     // Vega awaits as it loads, so a static import would keep `require` from loading heed/plot.
     const [{ parse, View }, { compile }] = await Promise.all([import("vega"), import("vega-lite")]);
     const view = new View(parse(compile(this.spec as TopLevelSpec, { config: STYLE }).spec), { renderer: "none" });
@@ -39,11 +42,13 @@ export class Plot {
 
   /** The bytes of a PNG file, lettered in this machine's fonts. */
   async png(): Promise<Uint8Array> {
+    refuseExtra("Plot.png", arguments, 0);
     return (await renderAsync(await this.svg(), { fitTo: { mode: "zoom", value: ZOOM } })).asPng();
   }
 
   /** Writes the format that the name ends in, .svg or .png. */
   async save(path: string): Promise<void> {
+    refuseExtra("Plot.save", arguments, 1);
     const format = extname(path).toLowerCase();
     if (format !== ".svg" && format !== ".png") throw new Error(`${path}: a picture's name must end in .svg or .png`);
     await writeWhole(path, format === ".svg" ? await this.svg() : [await this.png()]);

@@ -1,6 +1,6 @@
 import { SinusoidalPositions } from "../nn/index.js";
 import { zeros } from "../tensor/create.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkCells, Plot } from "./plot.js";
 
@@ -14,6 +14,7 @@ export interface PositionsPlotOptions {
 
 /** The sinusoids that `SinusoidalPositions` adds, with a row for each position. */
 export function plotPositions(options: PositionsPlotOptions = {}): Plot {
+  refuseExtra("plotPositions", arguments, 1);
   const op = "plotPositions";
   const { length = 64, dModel = 128 } = checkOptions(op, options, ["length", "dModel"]);
   checkCells(op, checkCount(op, "length", length, 1) * checkCount(op, "dModel", dModel, 1), "choose a shorter length");

@@ -7,7 +7,7 @@ import { pretrainedEngine } from "../tasks/pretrained-translation.js";
 import { dealer } from "../tasks/searching.js";
 import { tensor } from "../tensor/create.js";
 import { describe } from "../tensor/describe.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type AttentionTrace, checkText, checkTokens, MAX_TOKENS, watch } from "./trace.js";
 
@@ -22,6 +22,7 @@ export async function tracePretrained(
   sentence: string,
   options: { target?: string; to?: string } = {},
 ): Promise<AttentionTrace> {
+  refuseExtra("tracePretrained", arguments, 3);
   const { target, to } = checkOptions(OP, options, ["target", "to"]);
   if (!(pretrained?.model instanceof PretrainedModel))
     throw new TypeError(`${OP}: expected what loadPretrained gives, got ${describe(pretrained)}`);

@@ -5,7 +5,7 @@ import { writesAtOnce } from "../models/search.js";
 import { runAll } from "../tasks/batcher.js";
 import { Translator } from "../tasks/translator.js";
 import { describe } from "../tensor/dtype.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { SPECIAL_IDS } from "../text/index.js";
 import { tidySource, tidyTarget } from "../text/spacing.js";
@@ -68,6 +68,7 @@ export function traceAttention(
   sentence: string,
   options: { target?: string } = {},
 ): AttentionTrace {
+  refuseExtra("traceAttention", arguments, 3);
   const op = "traceAttention";
   const { target: given } = checkOptions(op, options, ["target"]);
   if (!(translator instanceof Translator))

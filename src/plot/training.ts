@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { z } from "zod";
+import { refuseExtra } from "../tensor/options.js";
 import { readLines } from "../text/index.js";
 import { METRICS_VERSION } from "../train/metrics.js";
 import { Plot } from "./plot.js";
@@ -58,6 +59,7 @@ function curve(
 
 /** A run's loss, BLEU or accuracy, and learning rate by step, from the `metrics.jsonl` in its directory. It may still be going. */
 export async function plotTraining(directory: string): Promise<Plot> {
+  refuseExtra("plotTraining", arguments, 1);
   const path = join(directory, "metrics.jsonl");
   const records = await readMetrics(path);
   const [steps, epochs] = ["step", "epoch"].map((type) => records.filter((record) => record.type === type));

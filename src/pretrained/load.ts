@@ -5,7 +5,7 @@ import { checkDevice, type Device } from "../native/devices.js";
 import { checkWeightFormat, type WeightFormat } from "../nn/pack.js";
 import { describe } from "../tensor/dtype.js";
 import { releaseMemory } from "../tensor/memory.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { applyAdapter, readAdapterConfig } from "./adapter.js";
 import { openCheckpoint } from "./checkpoint.js";
 import { findModel, isOwnModel } from "./find.js";
@@ -117,6 +117,7 @@ export async function openPretrained(model: string, hub: HubOptions): Promise<Op
 
 /** Opens a model that `transformers` saved, or an adapter that `peft` did. `model` is a folder, or a name on the hub, which is downloaded once. */
 export async function loadPretrained(model: string, options: PretrainedOptions = {}): Promise<Pretrained> {
+  refuseExtra("loadPretrained", arguments, 2);
   checkOptions("loadPretrained", options, ["revision", "device", "weights", "labels", "onProgress", "signal"]);
   const { labels, device = "cpu" } = options;
   const weights = checkWeightFormat("loadPretrained", options.weights, device);

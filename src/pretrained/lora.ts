@@ -7,7 +7,7 @@ import { activate } from "../ops/activation.js";
 import { concat, type LinearOptions, linear } from "../ops/index.js";
 import { zeros } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 
@@ -132,6 +132,7 @@ function chooseLayers(model: Module, targets: readonly string[] | undefined): [s
 
 /** Freezes a model, but for a classifier's head, and gives some of its layers adapters that at first change nothing. */
 export function addLora<M extends Module>(model: M, options: LoraOptions = {}): M {
+  refuseExtra("addLora", arguments, 2);
   checkModel("addLora", model);
   const { rank = 8, alpha = rank, targets } = checkOptions("addLora", options, ["rank", "alpha", "targets"]);
   checkCount("addLora", "rank", rank, 1);
@@ -164,6 +165,7 @@ export function addLora<M extends Module>(model: M, options: LoraOptions = {}): 
 
 /** Adds the adapters to their weights and removes them. The model gives the same results, and all of it learns again. */
 export function mergeLora<M extends Module>(model: M): M {
+  refuseExtra("mergeLora", arguments, 1);
   checkModel("mergeLora", model);
   for (const [path, layer] of loraLayers(model)) {
     const { weight, bias = false, adapters } = layer;

@@ -1,4 +1,5 @@
 // A pretrained model back into a folder that `transformers` opens, and its adapters into one that `peft` does.
+
 import { randomUUID } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { mkdir } from "node:fs/promises";
@@ -13,6 +14,7 @@ import { unjoin } from "../models/weights.js";
 import type { State } from "../nn/index.js";
 import { packedError, packedLayers } from "../nn/state.js";
 import { describe } from "../tensor/dtype.js";
+import { refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { ADAPTER_FILES, BODY, PEFT_PREFIX, withLabels } from "./adapter.js";
@@ -202,6 +204,7 @@ export async function namesOfModelIn(directory: string): Promise<string[]> {
  * Adapters are merged into the saved weights, and also saved apart in adapter/, for `peft`. The model is not changed.
  */
 export async function savePretrained(directory: string, saved: Savable): Promise<void> {
+  refuseExtra("savePretrained", arguments, 2);
   if (typeof directory !== "string" || !directory) {
     throw new TypeError(`savePretrained: expected a directory, got ${describe(directory)}`);
   }

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { Worker } from "node:worker_threads";
 import { BUNDLED, ownFile } from "../native/own-file.js";
 import { describe } from "../tensor/describe.js";
-import { checkCount, checkFunction, checkOptions } from "../tensor/options.js";
+import { checkCount, checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { charactersIn, plain } from "./inputs.js";
 import type { Answer, CallOptions, Request, ServiceName, TaskOptions } from "./protocol.js";
 
@@ -157,6 +157,7 @@ export abstract class Task {
 
   /** Answers the calls made so far, then ends the thread and frees the model. */
   close(): Promise<void> {
+    refuseExtra("Task.close", arguments, 0);
     return this.thread.close();
   }
 }

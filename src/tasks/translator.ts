@@ -6,7 +6,7 @@ import { checkDevice, type Device } from "../native/devices.js";
 import { checkWeightFormat, packWeights, type WeightFormat } from "../nn/pack.js";
 import { loadModel } from "../pretrained/directory.js";
 import { has, jsonObject, readOptional } from "../pretrained/folder.js";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { isBlank, type TrainedOn } from "../text/sentences.js";
 import { tidySource } from "../text/spacing.js";
 import type { Tokenizer } from "../text/tokenizer.js";
@@ -70,6 +70,7 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
     directory: string,
     options: { device?: Device; weights?: WeightFormat } = {},
   ): Promise<Translator<Model>> {
+    refuseExtra("Translator.load", arguments, 2);
     const { device = "cpu" } = checkOptions("Translator.load", options, ["device", "weights"]);
     const weights = checkWeightFormat("Translator.load", options.weights, device);
     checkDevice(device);
@@ -85,6 +86,7 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
 
   /** One line for each of `lines`, in the same order. A blank line gives an empty one. */
   translate(lines: readonly string[], options: TranslateOptions = {}): string[] {
+    refuseExtra("Translator.translate", arguments, 2);
     return this.#lists("translate", lines, 1, options).map(([best]) => best.text);
   }
 
@@ -93,6 +95,7 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
    * `n` samples. A blank line gives one empty translation.
    */
   nBest(lines: readonly string[], n: number, options: TranslateOptions = {}): Translation[][] {
+    refuseExtra("Translator.nBest", arguments, 3);
     return this.#lists("nBest", lines, n, options);
   }
 

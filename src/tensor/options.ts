@@ -27,15 +27,18 @@ export function checkCount(op: string, name: string, value: number, least: numbe
 }
 
 /**
- * Throws if a call has more than `most` arguments. `what` names the next one, if PyTorch has it. The index and the array
- * that `map` and `reduce` add are nobody's options, and may come.
+ * Throws if a call has more than `most` arguments. `what` names the next one, if PyTorch has it. The key and the collection
+ * that `map`, `reduce` and `forEach` add are nobody's options, and may come.
  */
 export function refuseExtra(op: string, args: ArrayLike<unknown>, most: number, what?: string): void {
   if (args.length <= most) return;
   const all = Array.from(args);
   const extra = all.slice(most).find((arg) => arg !== undefined);
   const [element, index, list] = all.slice(-3);
-  if (extra === undefined || (Array.isArray(list) && typeof index === "number" && list[index] === element)) return;
+  const isCallback = Array.isArray(list)
+    ? typeof index === "number" && list[index] === element
+    : (list instanceof Map || list instanceof Set) && list.has(index);
+  if (extra === undefined || isCallback) return;
   const takes = what ? `no ${what}` : `${most}, so not ${describe(extra)}`;
   throw new TypeError(`${op}: too many arguments: it takes ${takes}`);
 }

@@ -1,4 +1,5 @@
 // Bringing a tensor's values into JavaScript.
+
 import { inspect } from "node:util";
 import type { HostArray } from "../native/addon.js";
 import { download } from "../native/launch.js";
@@ -7,6 +8,7 @@ import { HOST_ARRAYS } from "./create.js";
 import { accumulatorOf, BYTES } from "./dtype.js";
 import { contiguous, copy, narrow } from "./kernels.js";
 import { type Shape, show, sizeOf } from "./layout.js";
+import { refuseExtra } from "./options.js";
 import { scope } from "./scope.js";
 import { addMethods, checkTensor, Tensor } from "./tensor.js";
 
@@ -30,6 +32,7 @@ declare module "./tensor.js" {
 }
 
 function data(x: Tensor): HostArray {
+  refuseExtra("data", arguments, 1);
   checkTensor("data", x);
   cannotRepeat("read a tensor's values");
   return scope(() => {
@@ -41,6 +44,7 @@ function data(x: Tensor): HostArray {
 }
 
 function item(x: Tensor): number {
+  refuseExtra("item", arguments, 1);
   checkTensor("item", x);
   if (x.size !== 1) throw new RangeError(`item: ${show(x.shape)} has ${x.size} elements, not one`);
   return data(x)[0];
@@ -88,7 +92,10 @@ function format(x: Tensor): string {
 addMethods({
   data,
   item,
-  toArray: (x) => toArray(x, "toArray"),
+  toArray(x) {
+    refuseExtra("toArray", arguments, 1);
+    return toArray(x, "toArray");
+  },
   toJSON: (x) => toArray(x, "toJSON"),
   toString: format,
 });

@@ -1,5 +1,5 @@
 // Scopes: the tensors made inside one are disposed at its end, unless something still wants them.
-import { checkFunction } from "./options.js";
+import { checkFunction, refuseExtra } from "./options.js";
 import { checkTensor, scoped, Tensor } from "./tensor.js";
 
 /** Refuses a promise: the state that a scope or a mode sets would end before the awaited code ran. */
@@ -108,11 +108,13 @@ export function scopeHolding<T>(name: string, holders: readonly unknown[] | unde
 
 /** Runs `fn` and disposes the tensors made inside, except those it returns, alone or in arrays, objects and Maps. */
 export function scope<T>(fn: () => Synchronous<T>): T {
+  refuseExtra("scope", arguments, 1);
   return scopeHolding("scope", undefined, fn) as T;
 }
 
 /** Takes `x` out of every scope, and returns it. It lives until it is disposed or can no longer be reached. */
 export function keep(x: Tensor): Tensor {
+  refuseExtra("keep", arguments, 1);
   if (!(x instanceof Tensor)) checkTensor("keep", x); // a disposed one may be kept
   x.kept = true;
   return x;

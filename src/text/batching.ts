@@ -1,4 +1,4 @@
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Corpus, Sentences } from "./corpus.js";
 import { SPECIAL_IDS } from "./vocabulary.js";
 
@@ -30,6 +30,7 @@ export interface Batch {
  * The plan depends on the arguments alone, so a resumed run can make it again.
  */
 export function planBatches(corpus: Corpus, options: BatchOptions): Int32Array[] {
+  refuseExtra("planBatches", arguments, 2);
   const { batchTokens, seed, epoch = 0 } = checkOptions("planBatches", options, ["batchTokens", "seed", "epoch"]);
   checkCount("planBatches", "batchTokens", batchTokens, 1);
   checkCount("planBatches", "epoch", epoch, 0);
@@ -55,6 +56,7 @@ export function planBatches(corpus: Corpus, options: BatchOptions): Int32Array[]
 
 /** Gathers the pairs at `indices`, in that order, and adds their start and end ids. */
 export function packBatch(corpus: Corpus, indices: Int32Array | readonly number[]): Batch {
+  refuseExtra("packBatch", arguments, 2);
   for (const index of indices) {
     if (!Number.isInteger(index) || index < 0 || index >= corpus.size) {
       throw new RangeError(`packBatch: there is no pair ${index} in a corpus of ${corpus.size}`);

@@ -1,4 +1,4 @@
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkLength } from "./limits.js";
 import { SCORE_TOKENIZERS, tokenizerFor } from "./score-tokenizers.js";
 
@@ -31,6 +31,7 @@ const MAX_ORDER = 4;
 
 /** Corpus BLEU (Papineni et al., 2002), equal to sacreBLEU's under its default settings. */
 export function bleu(hypotheses: readonly string[], references: References, options: BleuOptions = {}): BleuResult {
+  refuseExtra("bleu", arguments, 3);
   checkOptions("bleu", options, ["tokenize"]);
   const lists = listsOf("bleu", hypotheses, references);
   const { tokenize = tokenizerFor(lists[0]) } = options;
@@ -63,6 +64,7 @@ export function bleu(hypotheses: readonly string[], references: References, opti
 
 /** The line that sacreBLEU prints: "BLEU = 38.17 70.1/45.2/31.0/21.6 (BP = 1.000 ratio = 1.012 hyp_len = ...)". */
 export function formatBleu(result: Omit<BleuResult, "tokenize">): string {
+  refuseExtra("formatBleu", arguments, 1);
   const { score, precisions, brevityPenalty, hypothesisLength, referenceLength } = result;
   const ratio = referenceLength > 0 ? hypothesisLength / referenceLength : 0;
   return (

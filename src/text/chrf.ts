@@ -1,3 +1,4 @@
+import { refuseExtra } from "../tensor/options.js";
 import { countMatches, fixed, listsOf, type References } from "./bleu.js";
 import { SCORE_TOKENIZERS } from "./score-tokenizers.js";
 
@@ -39,6 +40,7 @@ function resultOf(orders: Counts[]): ChrfResult {
  * that it scores best against. It equals sacreBLEU's default.
  */
 export function chrf(hypotheses: readonly string[], references: References): ChrfResult {
+  refuseExtra("chrf", arguments, 2);
   const lists = listsOf("chrf", hypotheses, references);
   const totals = Array.from({ length: MAX_ORDER }, () => ({ matches: 0, found: 0, wanted: 0 }));
   for (const [line, text] of hypotheses.entries()) {
@@ -55,5 +57,6 @@ export function chrf(hypotheses: readonly string[], references: References): Chr
 
 /** The line that sacreBLEU prints: "chrF2 = 59.73". */
 export function formatChrf({ score }: ChrfResult): string {
+  refuseExtra("formatChrf", arguments, 1);
   return `chrF${BETA} = ${fixed(score, 2)}`;
 }

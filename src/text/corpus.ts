@@ -1,4 +1,4 @@
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { collect, type ReadOptions, streamFile } from "./lines.js";
 import type { Tokenizer } from "./tokenizer.js";
 
@@ -33,6 +33,7 @@ export async function readParallel(
   targetPath: string,
   options: ReadOptions = {},
 ): Promise<ParallelText> {
+  refuseExtra("readParallel", arguments, 3);
   checkOptions("readParallel", options, ["encoding"]);
   const source = await collect(streamFile(sourcePath, options));
   const target = await collect(streamFile(targetPath, options));
@@ -46,6 +47,7 @@ export function encodeCorpus(
   { source, target }: { source: Lines; target: Lines },
   options: { maxLength: number },
 ): Corpus {
+  refuseExtra("encodeCorpus", arguments, 3);
   const { maxLength } = checkOptions("encodeCorpus", options, ["maxLength"]);
   checkCount("encodeCorpus", "maxLength", maxLength, 1);
   checkAligned("encodeCorpus: source", source, "target", target);

@@ -2,7 +2,7 @@ import { createReadStream } from "node:fs";
 import { pipeline } from "node:stream";
 import { TextDecoder } from "node:util";
 import { createGunzip } from "node:zlib";
-import { checkOptions } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { fileError } from "./errors.js";
 import { checkLength, MAX_LINE_LENGTH, toNfc } from "./limits.js";
 
@@ -30,6 +30,7 @@ const MARKUP =
 
 /** Reads a text file as lines, by the rules of `streamLines`. One whose name ends in .gz is gzipped. */
 export async function readLines(path: string, options: ReadOptions = {}): Promise<string[]> {
+  refuseExtra("readLines", arguments, 2);
   return collect(streamLines(fileChunks(path), path, checkOptions("readLines", options, ["encoding"])));
 }
 
@@ -83,6 +84,7 @@ export async function* streamLines(
   name: string,
   options: ReadOptions = {},
 ): AsyncGenerator<string[]> {
+  refuseExtra("streamLines", arguments, 3);
   yield* decodeLines(chunks, name, checkOptions("streamLines", options, ["encoding"]));
 }
 

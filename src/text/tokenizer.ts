@@ -1,4 +1,4 @@
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { learnVocabulary } from "./bpe.js";
 import { Chain, NONE, pairKey } from "./chain.js";
 import { Heap } from "./heap.js";
@@ -41,6 +41,7 @@ export class Tokenizer {
    * `maxCharacters` bounds the memory: no more lines are read once the distinct words have that many in all.
    */
   static train(lines: Iterable<string>, options: { vocab: number; maxCharacters?: number }): Tokenizer {
+    refuseExtra("Tokenizer.train", arguments, 2);
     const { vocab, maxCharacters } = checkOptions("Tokenizer.train", options, ["vocab", "maxCharacters"]);
     if (typeof lines === "string") throw new TypeError("Tokenizer.train: expected a list of lines, not one string");
     checkCount("Tokenizer.train", "vocab", vocab, RESERVED_TOKENS.length + 1);
@@ -52,11 +53,13 @@ export class Tokenizer {
 
   /** Reads a file that `save` wrote. */
   static async load(path: string): Promise<Tokenizer> {
+    refuseExtra("Tokenizer.load", arguments, 1);
     return new Tokenizer(await readTokenizerFile(path));
   }
 
   /** Writes a Hugging Face `tokenizer.json`, atomically. */
   save(path: string): Promise<void> {
+    refuseExtra("Tokenizer.save", arguments, 1);
     return writeTokenizerFile(path, this.#vocabulary);
   }
 
@@ -67,6 +70,7 @@ export class Tokenizer {
 
   /** A token as the vocabulary spells it, such as "▁the", "</s>" or "<0xC3>". */
   token(id: number): string {
+    refuseExtra("Tokenizer.token", arguments, 1);
     const token = this.#tokens[id];
     if (token === undefined) throw new RangeError(`token id ${id} is not in the vocabulary (0 to ${this.size - 1})`);
     return token;
@@ -74,6 +78,7 @@ export class Tokenizer {
 
   /** The ids of `text`. None of them is special: no start or end id is added. */
   encode(text: string): number[] {
+    refuseExtra("Tokenizer.encode", arguments, 1);
     if (typeof text !== "string") throw new TypeError(`Tokenizer.encode: expected a string, not ${typeof text}`);
     const ids: number[] = [];
     for (const word of splitWords(text)) for (const id of this.#encodeWord(word)) ids.push(id);
@@ -82,6 +87,7 @@ export class Tokenizer {
 
   /** The text of `ids`. Special ids are dropped, and byte tokens that spell no character give U+FFFD. */
   decode(ids: Iterable<number>): string {
+    refuseExtra("Tokenizer.decode", arguments, 1);
     let text = "";
     const bytes: number[] = [];
     const takeBytes = (): string => (bytes.length > 0 ? Buffer.from(bytes.splice(0)).toString("utf8") : "");

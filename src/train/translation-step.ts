@@ -1,8 +1,10 @@
 // A step of training on sentence pairs, as section 5 of the paper has it. The benchmark times this same code.
+
 import { TransformerModel } from "../models/index.js";
 import { Adam, type Optimizer, type Schedule } from "../optim/index.js";
 import type { Model } from "../pretrained/directory.js";
 import { tensor } from "../tensor/create.js";
+import { refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type Batch, fitInto, partsOf, type Room, roomFor } from "./fixed-batches.js";
@@ -62,5 +64,6 @@ export function accumulatedStep(
 
 /** Updates the model from one batch, and returns the mean loss that it had on it. */
 export function trainStep(model: Model, optimizer: Optimizer, batch: Batch, labelSmoothing = 0.1): Tensor {
+  refuseExtra("trainStep", arguments, 4);
   return accumulatedStep(model, optimizer, [batch], { labelSmoothing });
 }
