@@ -15,7 +15,7 @@ import * as assert from "uvu/assert";
 import { hubCache } from "../../src/io/inside.js";
 import { loadModel } from "../../src/pretrained/directory.js";
 import { findModel } from "../../src/pretrained/find.js";
-import { loadPretrained } from "../../src/pretrained/index.js";
+import { addLora, loadPretrained, savePretrained } from "../../src/pretrained/index.js";
 import { assertRejects } from "../nn/helpers.js";
 import { copyOf, fixture, newFolder } from "./helpers.js";
 import { startHub } from "./hub-server.js";
@@ -273,6 +273,14 @@ test("the cache is where Python has it", () => {
     return cache;
   });
   assert.equal(found, ["/a", "/d/b/hub", "/c/huggingface/hub", "/d/.cache/huggingface/hub"]);
+});
+
+test("an adapter on the hub keeps the names of its classes", async () => {
+  const [out, loaded] = [newFolder(), await loadPretrained("a/bert", { labels: ["no", "yes"] })];
+  addLora(loaded.model);
+  await savePretrained(out, loaded);
+  hub.publish("a/adapter", join(out, "adapter"));
+  assert.equal((await loadPretrained("a/adapter")).model.labels, ["no", "yes"]);
 });
 
 test.run();
