@@ -19,6 +19,9 @@ const HEAD_CHARACTERS = 2_000_000;
 const isFilled = (text: string): boolean => text.trim() !== "";
 const countOf = (part: string, text: string): number => text.split(part).length - 1;
 
+/** Whether a line is one of JSON Lines, and not a row whose cells hold JSON. */
+export const looksLikeJson = (line = ""): boolean => /^\s*(\[\s*)?\{\s*"[^\t]*[}\]]\s*$/.test(line);
+
 /** Tabs if the first lines have them, and otherwise whichever of ; and , more of them have equally often. */
 function separatorOf(lines: readonly string[]): string {
   const first = lines.slice(0, 200).filter(isFilled);
@@ -105,6 +108,9 @@ async function readRows(
   literal: boolean,
   use: (row: Row) => void,
 ): Promise<void> {
+  if (!literal && looksLikeJson(lines.find(isFilled))) {
+    throw new Error(`${path}: is JSON Lines, which is read only to fine-tune a pretrained model, and not from a pipe`);
+  }
   // Excel for the Mac ends rows with CR, and lines within a cell with LF.
   const endsInCr =
     !literal && /^[^\t,;]*([\t,;])[^\r]*\r(?:(?!\1)[^\r])+\1[^\r]*\r(?!\1)./.test(lines[0]?.slice(0, 10_000) ?? "");

@@ -156,4 +156,9 @@ test("a line with one column or three is refused by its number", async () => {
   await rejects(read("a\tb\n\n1\ta\tb\n"), /pairs.tsv: line 3 has 3 columns/);
 });
 
+test("JSON Lines is not taken for CSV, but cells may hold JSON", async () => {
+  await rejects(read('\n{"en": "A dog", "fr": "Un chien"}\n{"en": "A cat", "fr": "Un chat"}\n'), /is JSON Lines/);
+  deepEqual(await read('{"a": 1}\t{"b": 2}\n'), [['{"a": 1}', '{"b": 2}']]);
+});
+
 test.run();

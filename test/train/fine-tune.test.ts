@@ -198,6 +198,12 @@ test("bad data and options that do not suit the model are named, and nothing is 
     ["bert", rows("d.tsv", "x\tyes", "y\tno", "z\tno "), /line 3 has the label "no ", and line 2 has "no"/],
     ["bert", rows("e.tsv", ...ROWS.map((row) => row.toReversed().join("\t"))), /6 different labels.*--columns 2,1/],
     ["bert", rows("f.jsonl", '{"text":"x","label":1}', '{"text":"y"}'), /f.jsonl: line 2: it has no "label"/],
+    ["bert", rows("k.tsv", "x\tyes", "y\tno", "z\tｎｏ\u200b"), /line 3 has the label .* and line 2 has "no"/],
+    [
+      "bert",
+      rows("l.tsv", "Satz\tTier", ...ROWS.map((row) => row.join("\t"))),
+      /line 1 has the label "Tier": pass --header/,
+    ],
     ["bert", rows("g.tsv", "x\tyes", "y\tno"), /too little to hold a tenth out/],
     [
       "bert",

@@ -5,6 +5,7 @@ import { clip, conform, listOf, parseJson } from "../../io/json.js";
 import type { ChatMessage } from "../../pretrained/index.js";
 import { collect, streamFile } from "../../text/lines.js";
 import { forEachPair, type PairOptions } from "../../text/pairs.js";
+import { looksLikeJson } from "../../text/table.js";
 import { headerNotes, readText } from "../data.js";
 
 /** The examples of a file or two. */
@@ -14,17 +15,21 @@ export interface Rows<Row> {
   /** How many were left out for having no text. */
   blank: number;
   notes: string[];
+  /** Whether the first may be a header, whose words were not known for one. */
+  unsure?: boolean;
 }
 
 /** A text and its label, and the line that they are on. */
 export type Labelled = [text: string, label: string, line: number];
+
+const JSON_NAME = /\.(jsonl?|ndjson)(\.gz)?$/i;
 
 const isBlank = (text: string): boolean => text.trim() === "";
 const quoted = (text: string): string => JSON.stringify(clip(text));
 
 /** Whether a file has a JSON value on each line: by its name, or else by its first line. A pipe can be read only once. */
 async function isJsonLines(path: string, options: PairOptions): Promise<boolean> {
-  if (/\.(jsonl?|ndjson)(\.gz)?$/i.test(path)) return true;
+  if (JSON_NAME.test(path)) return true;
   if (!(await stat(path).catch(() => undefined))?.isFile()) return false;
   for await (const lines of streamFile(path, options)) {
     const first = lines.find((line) => !isBlank(line));
@@ -32,8 +37,6 @@ async function isJsonLines(path: string, options: PairOptions): Promise<boolean>
   }
   return false;
 }
-
-const looksLikeJson = (line: string): boolean => /^\s*\[?\s*\{\s*".*[}\]]\s*$/.test(line);
 
 /** What `read` makes of each line's value. Its errors get the line's number. */
 function jsonRows<Row>(path: string, lines: readonly string[], read: (value: unknown, line: number) => Row): Row[] {
@@ -79,7 +82,7 @@ function field<T>(value: unknown, key: string | number, schema: z.ZodType<T>): T
 
 /** Texts with a label each. */
 export async function readLabelled([path]: readonly string[], options: PairOptions): Promise<Rows<Labelled>> {
-  let [all, notes]: [Labelled[], string[]] = [[], []];
+  let [all, notes, unsure]: [Labelled[], string[], boolean] = [[], [], false];
   if (await isJsonLines(path, options)) {
     const [text, label] = options.columns ?? ["text", "label"];
     const scalar = z.union([z.string(), z.number(), z.boolean(), z.null()], "expected one label");
@@ -92,18 +95,22 @@ export async function readLabelled([path]: readonly string[], options: PairOptio
   } else {
     const table = await forEachPair(path, { ...options, labelled: true }, (...row) => void all.push(row));
     notes = headerNotes(path, table);
+    unsure = options.header === undefined && !table.header;
   }
   const rows = all.filter(([text]) => !isBlank(text)).map(([text, ...rest]): Labelled => [text.trim(), ...rest]);
   const unlabelled = rows.find(([, label]) => isBlank(label));
   if (unlabelled) throw new Error(`${path}: line ${unlabelled[2]} has no label`);
-  return { name: path, rows, blank: all.length - rows.length, notes };
+  return { name: path, rows, blank: all.length - rows.length, notes, unsure };
 }
 
 /** The classes of some labelled texts, in order. What is probably a slip is an error, or else goes into their notes. */
-export function classesOf({ name, rows, notes }: Rows<Labelled>): string[] {
+export function classesOf({ name, rows, notes, unsure }: Rows<Labelled>): string[] {
   const classes = new Map<string, { label: string; line: number; count: number }>();
   for (const [, label, line] of rows) {
-    const key = label.normalize("NFKC").toLowerCase().replace(/\s/g, "");
+    const key = label
+      .normalize("NFKC")
+      .toLowerCase()
+      .replace(/[\s\p{Cf}]/gu, "");
     const first = classes.get(key) ?? { label, line, count: 0 };
     if (first.label !== label) {
       throw new Error(
@@ -124,10 +131,14 @@ export function classesOf({ name, rows, notes }: Rows<Labelled>): string[] {
       `${name}: ${rows.length} rows have ${all.length} different labels, such as ${quoted(all[0].label)} on line ${all[0].line}. If the label comes before the text, pass --columns 2,1`,
     );
   }
-  for (const { label, line } of all.filter(({ count }) => count === 1).slice(0, 5)) {
-    const hint = line === rows[0][2] && line === 1 ? "; if that is a header, pass --header" : "";
-    notes.push(`${name}: only line ${line} has the label ${quoted(label)}${hint}`);
+  const lone = all
+    .filter(({ count }) => count === 1)
+    .slice(0, 5)
+    .map(({ label, line }) => `${name}: only line ${line} has the label ${quoted(label)}`);
+  if (unsure && all[0].count === 1 && rows.length > 4) {
+    throw new Error(`${lone[0]}: pass --header if it names the columns, or else --no-header`);
   }
+  notes.push(...lone);
   return all.map(({ label }) => label.trim()).sort(new Intl.Collator("en", { numeric: true }).compare);
 }
 
@@ -156,7 +167,7 @@ function passageOf(value: unknown, line: number): Passage {
 export async function readPassages([path]: readonly string[], options: PairOptions): Promise<Rows<Passage>> {
   const lines = await collect(streamFile(path, options));
   const [first, last] = [lines.findIndex((line) => !isBlank(line)), lines.findLastIndex((line) => !isBlank(line))];
-  if (/\.(jsonl?|ndjson)(\.gz)?$/i.test(path) || looksLikeJson(lines[first] ?? "")) {
+  if (JSON_NAME.test(path) || looksLikeJson(lines[first])) {
     const all = jsonRows(path, lines, passageOf);
     const rows = all.filter((each) => !("text" in each && isBlank(each.text)));
     return { name: path, rows, blank: all.length - rows.length, notes: [] };
