@@ -1,14 +1,5 @@
 // Finding and downloading models, against a hub on loopback.
-import {
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  readlinkSync,
-  rmSync,
-  utimesSync,
-  writeFileSync,
-} from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, readlinkSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
@@ -152,8 +143,7 @@ test("a stopped download is never used, and a later call goes on from it, past a
   await assertRejects(findModel("a/bert", { revision: commit }), "the cache lacks its model.safetensors");
   delete process.env.HF_HUB_OFFLINE;
   const lock = join(hubCache(), ".locks/models--a--bert", basename(partial, ".incomplete"));
-  mkdirSync(lock);
-  utimesSync(lock, 0, 0);
+  writeFileSync(lock, "");
   assertWhole(await findModel("a/bert"));
   assert.is(hub.requests.findLast(isWeights).headers.range, `bytes=${length}-`);
   assert.not(existsSync(lock) || existsSync(partial));

@@ -4,7 +4,7 @@ import { constants, existsSync } from "node:fs";
 import { type FileHandle, mkdir, open } from "node:fs/promises";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import lockfile from "proper-lockfile";
+import { tryLock } from "../../io/lock.js";
 import { rename, unlessUnsupported } from "../../io/whole-file.js";
 import type { Client, ListedFile } from "./client.js";
 
@@ -51,28 +51,24 @@ async function fill(client: Client, file: FileHandle, { commit, path, listed, re
   if (done < listed.size) await client.persist(attempt, () => done);
 }
 
-/** Waits while another process fetches the blob. The lock of one that was killed lapses in ten seconds. */
-async function acquire({ blob, lock }: Download, signal?: AbortSignal): Promise<() => Promise<void>> {
+/** Waits while another process or call fetches the blob. */
+async function acquire(lock: string, signal?: AbortSignal): Promise<() => void> {
   await mkdir(dirname(lock), { recursive: true });
   for (;;) {
-    try {
-      // If a lock lapses under a process that still runs, both write the same bytes to the same places.
-      return await lockfile.lock(blob, { lockfilePath: lock, realpath: false, onCompromised: () => {} });
-    } catch (error) {
-      if ((error as NodeJS.ErrnoException).code !== "ELOCKED") throw error;
-      await sleep(POLL_MS, undefined, { signal });
-    }
+    const release = tryLock(lock);
+    if (release) return release;
+    await sleep(POLL_MS, undefined, { signal });
   }
 }
 
 /** Makes sure that the blob exists. What a cut download leaves behind is kept for the next one. */
 export async function fetchBlob(client: Client, download: Download): Promise<void> {
-  const { blob, path, listed } = download;
+  const { blob, lock, path, listed } = download;
   await mkdir(dirname(blob), { recursive: true });
-  const release = await acquire(download, client.signal);
+  const release = await acquire(lock, client.signal);
   try {
     if (existsSync(blob)) return;
-    // Python takes another kind of lock, so it must not share this name.
+    // Python does not take this lock, so it must not share this name.
     const partial = `${blob}.heed.incomplete`;
     const file = await open(partial, constants.O_RDWR | constants.O_CREAT);
     try {
@@ -86,8 +82,9 @@ export async function fetchBlob(client: Client, download: Download): Promise<voi
     } finally {
       await file.close();
     }
+    // Where a file system has no locks, another process may have written the same bytes and got there first.
     await rename(partial, blob).catch((error) => existsSync(blob) || Promise.reject(error));
   } finally {
-    await release().catch(() => {});
+    release();
   }
 }
