@@ -36,11 +36,11 @@ export const TARGETS: Record<"cpu" | "cuda", Targets> = {
     attention: (length) =>
       length < 512 ? target("Attention, length 32", 3) : target("Attention, length 512 and up", 1.6),
     gemm: (rows) => (rows < 1024 ? target("GEMM, 1 and 32 rows", 1.3) : target("GEMM, 1,024 rows and up", 1.1)),
-    softmax: target("Softmax", 1.5),
-    overhead: target("1,000 ops on 8 elements", 2),
-    step: { tiny: target("Training step, tiny", 2), base: target("Training step, base", 1.2) },
+    softmax: target("Softmax", 1.8),
+    overhead: target("1,000 ops on 8 elements", 3),
+    step: { tiny: target("Training step, tiny", 2), base: target("Training step, base", 1.3) },
     decode: (sentences) =>
-      sentences === 1 ? target("Beam search, 1 sentence", 2) : target("Beam search, 32 sentences", 1.5),
+      sentences === 1 ? target("Beam search, 1 sentence", 3) : target("Beam search, 32 sentences", 2),
     epoch: target("A Multi30k epoch, tiny", 2),
     odd: target("Odd sizes and other widths", 1),
   },
