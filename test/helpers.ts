@@ -1,7 +1,7 @@
 // What the engine's tests share.
 import { spawnSync } from "node:child_process";
 import * as assert from "uvu/assert";
-import { Tensor, tensor, unfused } from "../src/index.js";
+import { tensor, unfused } from "../src/index.js";
 import { addon } from "../src/native/addon.js";
 import * as functions from "../src/ops/functions.js";
 import { releaseSpares } from "../src/tensor/storage.js";
@@ -11,7 +11,7 @@ export const ops = { ...functions };
 
 /** The values of a tensor, a number or nested arrays, as one flat array. */
 export function flat(x) {
-  if (x instanceof Tensor) return Array.from(x.data());
+  if (typeof x?.data === "function") return Array.from(x.data()); // of the sources, or of the built package
   return ArrayBuffer.isView(x) ? Array.from(x) : [x].flat(Infinity);
 }
 

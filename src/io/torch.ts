@@ -70,7 +70,7 @@ function rename(
 const UNSUPPORTED = {
   q_proj_weight: "has its own kdim or vdim, but heed's keys and values come from a memory of width dModel",
   bias_k: "has add_bias_kv=True, which heed does not implement",
-  in_proj_weight: "lacks a bias or out_proj. If it has bias=False, add biases of zero: heed's layers always have them",
+  in_proj_weight: "lacks a bias or out_proj. If it has bias=False, add biases of zero",
 };
 
 /**

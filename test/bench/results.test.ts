@@ -46,7 +46,7 @@ test("the products of the base step are six operations for each token and weight
 test("a target is met by the geometric mean, unless one shape is too slow", () => {
   const lowest = { name: "softmax 512x37000", ratio: 1 };
   assert.equal(verdictsOf(workloads, rowsAt(4, 1)), [
-    { name: "Softmax", target: 1.5, measured: 2, total: 2, geometricMean: 2, lowest, met: true },
+    { name: "Softmax", target: 1.8, measured: 2, total: 2, geometricMean: 2, lowest, met: true },
   ]);
   const summary = (...ratios) => formatSummary(resultsOf(rowsAt(...ratios)), "text");
   assert.match(summary(4, 1), /Softmax +2 of 2 +2\.00× +1\.50× +yes +1\.00× +softmax 512x37000/);
