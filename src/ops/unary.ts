@@ -115,7 +115,8 @@ const GELUS = new Map([
 /** x · Φ(x), where Φ is the normal distribution function: exact, or GPT-2's approximation of it by tanh. */
 export function gelu(x: Tensor, options: { approximate?: "none" | "tanh" } = {}): Tensor {
   refuseExtra("gelu", arguments, 2);
-  const { approximate = "none" } = checkOptions("gelu", options, ["approximate"]);
+  const byMap = typeof options === "number" && Array.isArray(Array.from(arguments)[2]);
+  const { approximate = "none" } = checkOptions("gelu", byMap ? {} : options, ["approximate"]);
   const op = GELUS.get(approximate);
   if (!op) throw new TypeError(`gelu: approximate must be "none" or "tanh", got ${describe(approximate)}`);
   checkFloating("gelu", x);
