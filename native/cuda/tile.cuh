@@ -18,10 +18,10 @@ template <Major major, Side side>
 struct Quarters {
   static constexpr bool kDownFirst = (major == Major::K) == (side == Side::Left);
 
-  static HEED_DEVICE uint32_t row() {
-    return kDownFirst ? threadIdx.x % 16 : threadIdx.x % 32 / 16 * 8 + threadIdx.x % 8;
-  }
-  static HEED_DEVICE uint32_t column() { return threadIdx.x / (kDownFirst ? 16 : 8) % 2 * 8; }
+  uint32_t row, column;
+
+  HEED_DEVICE explicit Quarters(uint32_t lane)
+      : row(kDownFirst ? lane % 16 : lane / 16 * 8 + lane % 8), column(kDownFirst ? lane / 16 * 8 : lane / 8 % 2 * 8) {}
 };
 
 // What is left of a matrix in global memory from some element on.
@@ -94,9 +94,9 @@ struct Tile {
   // The 16 × 16 bfloat16 from (mn, k) on, as an operand of mma.
   template <Major major, Side side = Side::Left>
   HEED_DEVICE void fragment(uint32_t (&f)[4], int mn, int k) const {
-    using Own = Quarters<major, side>;
+    const Quarters<major, side> own(threadIdx.x % 32);
     const int row = major == Major::K ? mn : k, column = major == Major::K ? k : mn;
-    ldmatrix<major == Major::MN>(f, shared_address(at(row + Own::row(), column + Own::column())));
+    ldmatrix<major == Major::MN>(f, shared_address(at(row + own.row, column + own.column)));
   }
 
   template <Major major>

@@ -45,8 +45,10 @@ struct WarpTile {
   template <Major major, Side side = Side::Left>
   HEED_DEVICE void fragment(uint32_t (&f)[4], int mn, int k) const {
     using Own = Quarters<major, side>;
+    // There are the registers to keep the addresses of only one order around a loop.
+    const Own own((Own::kDownFirst ? threadIdx.x : fresh(threadIdx.x)) % 32);
     const int row = major == Major::K ? mn : k, column = major == Major::K ? k : mn;
-    ldmatrix<major == Major::MN>(f, address({Own::row(), 2 * Own::column(), row, 2 * column}));
+    ldmatrix<major == Major::MN>(f, address({own.row, 2 * own.column, row, 2 * column}));
   }
 
   // 16 rows from `row` on, times the transpose of b.
