@@ -38,7 +38,7 @@ async function main(out: string, asked: string[]): Promise<number> {
   heading.passed = status === PASSED;
   session.save();
   session.say(
-    `\n${machine.gpu?.name ?? "No GPU"}: ${session.outcomes.map((o) => `${o.name} ${o.status}`).join(", ")}. See ${out}`,
+    `\n${machine.gpu ? `${machine.gpu.name}: ` : ""}${session.outcomes.map((o) => `${o.name} ${o.status}`).join(", ")}. See ${out}`,
   );
   return status;
 }
