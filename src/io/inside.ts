@@ -1,4 +1,5 @@
 // A model directory may come from anyone, and an archive or a repository can carry links, pipes and devices.
+import { existsSync, realpathSync } from "node:fs";
 import { readlink, realpath, stat } from "node:fs/promises";
 import { homedir } from "node:os";
 import { basename, dirname, join, resolve, sep } from "node:path";
@@ -8,6 +9,13 @@ export function hubCache(): string {
   const { HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME } = process.env;
   const path = HF_HUB_CACHE || join(HF_HOME || join(XDG_CACHE_HOME || "~/.cache", "huggingface"), "hub");
   return resolve(path.replace(/^~(?=$|[/\\])/, homedir));
+}
+
+/** Where a path leads, whatever links it goes through, even if its end does not exist yet. */
+export function realPath(path: string): string {
+  const whole = resolve(path);
+  if (existsSync(whole)) return realpathSync.native(whole);
+  return dirname(whole) === whole ? whole : join(realPath(dirname(whole)), basename(whole));
 }
 
 /**

@@ -5,9 +5,9 @@ import { createReadStream } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { replaceSet } from "../io/file-set.js";
+import { currentSet, replaceSet } from "../io/file-set.js";
 import { saveSafetensors } from "../io/index.js";
-import { fileInside } from "../io/inside.js";
+import { fileInside, realPath } from "../io/inside.js";
 import { writeJson, writeWhole } from "../io/whole-file.js";
 import { PretrainedModel } from "../models/pretrained.js";
 import { unjoin } from "../models/weights.js";
@@ -24,6 +24,7 @@ import {
   companionsOf,
   has,
   jsonObject,
+  readIndex,
   readOptional,
   readText,
   SETTINGS_FILES,
@@ -184,19 +185,28 @@ export async function writePretrained(directory: string, saved: Savable, changes
   await writeAdapter(join(directory, ADAPTER), model);
 }
 
-/** All that a saved pretrained model may have at the top of its directory, but for the stages of sentence-transformers. */
+/** All the files that a saved pretrained model may have, but for shards and the stages of sentence-transformers. */
 export const PRETRAINED_NAMES = [
   ...SETTINGS_FILES,
   ...VOCABULARY_FILES,
   ...WEIGHT_FILES,
-  ADAPTER_FILES.labels,
-  ADAPTER,
+  ...Object.values(ADAPTER_FILES).map((name) => `${ADAPTER}/${name}`),
 ];
+
+async function filesOfModelIn(folder: string): Promise<string[]> {
+  const config = await readOptional(folder, MODEL_FILES.config, jsonObject).catch(() => undefined);
+  const labels = has(folder, ADAPTER_FILES.config) ? [ADAPTER_FILES.labels] : [];
+  if (!config?.model_type && labels.length === 0) return Object.values(MODEL_FILES);
+  const indexes = WEIGHT_FILES.filter((name) => name.endsWith(".json"));
+  const shards = await Promise.all(indexes.map((name) => readIndex(folder, name).then(Object.values, () => [])));
+  return [...PRETRAINED_NAMES, ...labels, ...shards.flat(), ...(await companionsOf(folder).catch(() => []))];
+}
 
 /** What to remove with the model that is in a directory, so that none of it can pass for part of the next. */
 export async function namesOfModelIn(directory: string): Promise<string[]> {
-  const config = await readOptional(directory, MODEL_FILES.config, jsonObject).catch(() => undefined);
-  return config?.model_type || has(directory, ADAPTER_FILES.config) ? PRETRAINED_NAMES : Object.values(MODEL_FILES);
+  // A replacement that was cut short leaves parts of two.
+  const folders = new Set([directory, currentSet(directory)]);
+  return [...new Set((await Promise.all([...folders].map(filesOfModelIn))).flat())];
 }
 
 /**
@@ -214,7 +224,7 @@ export async function savePretrained(directory: string, saved: Savable): Promise
   if ([...saved.model.namedModules().values()].some((each) => packedLayers.has(each)))
     throw packedError("savePretrained");
   // Saved over its own base, a model has nothing left for its adapters to apply to.
-  const inPlace = resolve(directory) === resolve(originOf(saved.model).directory);
+  const inPlace = realPath(directory) === realPath(originOf(saved.model).directory);
   if (inPlace && loraLayers(saved.model).length > 0) mergedModels.add(saved.model);
   await replaceSet(directory, await namesOfModelIn(directory), (folder) => writePretrained(folder, saved));
 }

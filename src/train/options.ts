@@ -1,7 +1,8 @@
 // The options of `train`, declared once: their type, their checks and the flags of `heed train` all follow from here.
 // Nothing here loads the addon, so that `heed train --help` needs none.
-import { resolve, sep } from "node:path";
+import { join, sep } from "node:path";
 import { z } from "zod";
+import { realPath } from "../io/inside.js";
 import type { Device } from "../native/devices.js";
 import type { ModelName } from "../pretrained/directory.js";
 import type { DownloadProgress } from "../pretrained/hub/cache.js";
@@ -210,6 +211,12 @@ function dataOf(given: TrainOptions): Pick<Settings, "kind" | "files" | "validFi
   );
 }
 
+/** A run reads the model that it fine-tunes until it ends, and each time that it is resumed. */
+export function checkApart(out: string, model: string): void {
+  if (!join(realPath(model), sep).startsWith(join(realPath(out), sep))) return;
+  throw badOption("out", "choose a directory that does not hold the model to fine-tune");
+}
+
 /** Checks each option, and those that depend on each other. */
 export function checkTrainOptions(options: TrainOptions): Settings {
   const { data, error } = optionsSchema.safeParse(options, { reportInput: true });
@@ -218,9 +225,7 @@ export function checkTrainOptions(options: TrainOptions): Settings {
     throw path.length > 0 ? badOption(String(path[0]), `${message}, got ${input}`) : new OptionError(() => message);
   }
   const { kind, files, validFiles } = dataOf(data);
-  if (data.fineTune && `${resolve(data.fineTune)}${sep}`.startsWith(`${resolve(data.out)}${sep}`)) {
-    throw badOption("out", "choose a directory that does not hold the model to fine-tune");
-  }
+  if (data.fineTune) checkApart(data.out, data.fineTune);
   const ofTables = (["columns", "header"] as const).find((name) => data[name] !== undefined);
   if (ofTables && (kind === "text" || (files.length > 1 && validFiles?.length !== 1))) {
     throw new OptionError((name) => `${name(ofTables)}: it is for a table, such as ${name("pairs")} reads`);

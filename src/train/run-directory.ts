@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { mkdir, readFile, rm, rmdir, writeFile } from "node:fs/promises";
 import { dirname, join, resolve, toNamespacedPath } from "node:path";
 import { z } from "zod";
-import { INCOMING, replaceSet } from "../io/file-set.js";
+import { INCOMING, removeFiles, replaceSet } from "../io/file-set.js";
 import { clip, listOf } from "../io/json.js";
 import { tryLock } from "../io/lock.js";
 import { readJson, removeTemporaries, writeJson } from "../io/whole-file.js";
@@ -166,8 +166,7 @@ export class RunDirectory {
     if (!this.earlier) {
       // These go before the record changes, or a kill could leave them to pass for this run's.
       await pruneCheckpoints(this.checkpoints, 0);
-      for (const name of await namesOfModelIn(this.best))
-        await rm(join(this.best, name), { force: true, recursive: true });
+      await removeFiles(this.best, await namesOfModelIn(this.best));
     }
     this.#options = { ...this.#options, ...recipe };
     await this.#record();

@@ -12,7 +12,7 @@ import type { EpochEvent, Scores, TrainResult } from "./events.js";
 import { FineTuneSetup } from "./fine-tune/setup.js";
 import { RunGenerator } from "./generator.js";
 import type { Setup } from "./objective.js";
-import { checkTrainOptions, type Settings, type TrainOptions } from "./options.js";
+import { checkApart, checkTrainOptions, type Settings, type TrainOptions } from "./options.js";
 import { RunDirectory } from "./run-directory.js";
 import { RunWriter } from "./run-writer.js";
 import { Trainer } from "./trainer.js";
@@ -36,11 +36,12 @@ async function setupFor(settings: Settings): Promise<Setup> {
     return (await isOwnModel(directory)) ? { directory, options: await readModelOptions(directory) } : undefined;
   };
   const own = share(await onRankZero(findOwn));
-  return together(async () =>
-    own
-      ? new TranslationSetup({ ...settings, fineTune: own.directory }, own.options)
-      : new FineTuneSetup(settings, await openPretrained(fineTune, hub)),
-  );
+  return together(async () => {
+    if (own) return new TranslationSetup({ ...settings, fineTune: own.directory }, own.options);
+    const base = await openPretrained(fineTune, hub);
+    if (base.adapted) checkApart(settings.out, base.directory);
+    return new FineTuneSetup(settings, base);
+  });
 }
 
 /** The epochs of the run that is being resumed, if it has ended and its model still opens. */

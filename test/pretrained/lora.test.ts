@@ -1,5 +1,5 @@
-import { cpSync, existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { cpSync, existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { join, sep } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { manualSeed, noGrad, randn, tensor } from "../../src/index.js";
@@ -9,7 +9,7 @@ import { openCheckpoint } from "../../src/pretrained/checkpoint.js";
 import { addLora, loadPretrained, mergeLora, savePretrained } from "../../src/pretrained/index.js";
 import { assertClose, assertThrows, flat } from "../helpers.js";
 import { assertRejects } from "../nn/helpers.js";
-import { fixture, jsonOf, newFolder } from "./helpers.js";
+import { copyOf, fixture, jsonOf, newFolder } from "./helpers.js";
 
 const ids = tensor([[5, 6, 7, 2]], { dtype: "int32" });
 const outputOf = (model) =>
@@ -107,6 +107,31 @@ test("what cannot be adapted or saved is named, and the model is left as it was"
   model.setModule("output", new Linear(2, 2));
   await assertRejects(savePretrained(newFolder(), loaded), /not of its checkpoint/);
   await assertRejects(savePretrained(newFolder(), model), /expected the { model, tokenizer }/);
+});
+
+test("saving over a model removes all of its files, and none of the user's", async () => {
+  const [out, loaded] = [copyOf("llama", { "labels.json": [] }), await loadPretrained(fixture("bert"))];
+  const mine = ["adapter/notes.txt", "1_Pooling/notes.txt"];
+  for (const name of mine) cpSync(join(out, "labels.json"), join(out, name));
+  addLora(loaded.model);
+  await savePretrained(out, loaded);
+  assert.ok(existsSync(join(out, "adapter/adapter_config.json")));
+  await savePretrained(out, await loadPretrained(fixture("bert-masked")));
+  const left = readdirSync(out, { recursive: true }).map((name) => name.replace(sep, "/"));
+  const own = ["config.json", "model.safetensors", "tokenizer_config.json", "vocab.txt"];
+  const others = ["1_Pooling", "adapter", "expected.json", "expected.safetensors", "labels.json", ...mine];
+  assert.equal(left.sort(), [...own, ...others].sort());
+});
+
+test("a link does not hide that a model is saved over its base, and saving follows none out of the folder", async () => {
+  const [base, elsewhere, link] = [copyOf("gpt2"), newFolder(), join(newFolder(), "link")];
+  writeFileSync(join(elsewhere, "labels.json"), "[]");
+  symlinkSync(base, link, "junction");
+  symlinkSync(elsewhere, join(base, "adapter"), "junction");
+  const loaded = await loadPretrained(link);
+  addLora(loaded.model);
+  await savePretrained(base, loaded);
+  assert.equal([existsSync(join(base, "adapter")), readdirSync(elsewhere)], [false, ["labels.json"]]);
 });
 
 test.run();

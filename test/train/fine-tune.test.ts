@@ -1,5 +1,5 @@
 // A very small model of each family through fine-tuning, saving and loading.
-import { existsSync, readdirSync } from "node:fs";
+import { existsSync, readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
@@ -11,7 +11,7 @@ import { train } from "../../src/tasks/translate.js";
 import { holdOut } from "../../src/train/fine-tune/examples.js";
 import { assertClose } from "../helpers.js";
 import { assertRejects } from "../nn/helpers.js";
-import { fixture, jsonOf } from "../pretrained/helpers.js";
+import { copyOf, fixture, jsonOf, newFolder } from "../pretrained/helpers.js";
 import { writeScratch } from "../text/helpers.js";
 import { ENGLISH, FIXTURE, GERMAN } from "./helpers.js";
 import { metricsOf, newPlace, weightsOf } from "./runs.js";
@@ -226,6 +226,15 @@ test("bad data and options that do not suit the model are named, and nothing is 
     await assertRejects(tune(model, { ...options, out }), pattern);
   }
   assert.not(existsSync(out));
+});
+
+test("a run cannot replace the model that it starts from, behind a link or an adapter", async () => {
+  const [out, link] = [copyOf("gpt2"), join(newFolder(), "link")];
+  symlinkSync(out, link, "junction");
+  const adapter = join((await tune("", { ...DATA.text, fineTune: out, lora: 2 })).out, "adapter");
+  for (const fineTune of [link, adapter]) {
+    await assertRejects(tune("", { ...DATA.text, fineTune, out, overwrite: true }), /does not hold the model/);
+  }
 });
 
 test.run();
