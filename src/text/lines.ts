@@ -49,8 +49,28 @@ export function streamText(path: string, options: CorpusOptions): AsyncGenerator
 /** `streamText` for a file with a sentence on each line. One named .csv is a spreadsheet's column, which quotes some. */
 export async function* streamFile(path: string, options: CorpusOptions = {}): AsyncGenerator<string[]> {
   const isColumn = !options.literal && /\.csv(\.gz)?$/i.test(path);
-  for await (const lines of streamText(path, options))
-    yield isColumn ? lines.map((line) => unquoted(line) ?? line) : lines;
+  yield* isColumn ? cellsOf(path, streamText(path, options)) : streamText(path, options);
+}
+
+/** A line for each cell of a column. As in a table, a line break in a cell becomes a space. */
+async function* cellsOf(path: string, groups: AsyncIterable<string[]>): AsyncGenerator<string[]> {
+  let [open, first, number] = ["", 0, 0];
+  const misquoted = (): Error =>
+    new Error(`${path}: line ${first} has a quotation mark that is not closed; in a quoted cell, write " as ""`);
+  for await (const lines of groups) {
+    const cells: string[] = [];
+    for (const line of lines) {
+      number++;
+      if (!open) first = number;
+      const cell = open && line ? `${open} ${line}` : open + line;
+      const afterMark = (open ? line : line.slice(1)).replaceAll('""', "").split('"')[1];
+      if (cell.length > MAX_LINE_LENGTH || (open && afterMark && !/^[,;]/.test(afterMark))) throw misquoted();
+      open = (open || line.startsWith('"')) && afterMark === undefined ? cell : "";
+      if (!open) cells.push(unquoted(cell) ?? cell);
+    }
+    if (cells.length > 0) yield cells;
+  }
+  if (open) throw misquoted();
 }
 
 /** The text of a cell that is quoted by the rules of CSV, or undefined for any other. */

@@ -118,4 +118,11 @@ test("a .gz file is unpacked, and one that is cut off, misnamed or missing is na
   await rejects(readLines(join(scratch, "absent.gz")), /absent\.gz: no such file/);
 });
 
+test("a column's cell of several lines is one line, so that results stay beside their rows", async () => {
+  const column = (text) => collect(streamFile(writeScratch("one.csv", text)));
+  deepEqual(await column('a\r\n"b ""c""\n\nd"\r\n\r\n""\r\n5" nail\r\n'), ["a", 'b "c" d', "", "", '5" nail']);
+  await rejects(column('a\n"b\nc\n'), /line 2 has a quotation mark that is not closed/);
+  await rejects(column('"b\nc "d" e\n'), /line 1 has a quotation mark that is not closed/);
+});
+
 test.run();
