@@ -8,11 +8,12 @@ import type { Tensor } from "../tensor/tensor.js";
 import { has, readOptional, readSettings } from "./folder.js";
 import type { PretrainedConfig } from "./registry.js";
 
-/** `labels` is heed's own: peft keeps a classifier's head, but not the names of its classes. */
+/** The last two are heed's own: peft keeps neither the names of a classifier's classes nor the prefix of a source. */
 export const ADAPTER_FILES = {
   config: "adapter_config.json",
   weights: "adapter_model.safetensors",
   labels: "labels.json",
+  prefix: "prefix.json",
 };
 
 /** What peft puts before a model's own names. */
@@ -48,7 +49,7 @@ const configSchema = z
   });
 
 /** An adapter's settings. */
-export type AdapterConfig = z.infer<typeof configSchema> & { labels?: string[] };
+export type AdapterConfig = z.infer<typeof configSchema> & { labels?: string[]; prefix?: string };
 
 /** The settings of the adapter in a folder, unless that holds none, or a whole model beside it. */
 export async function readAdapterConfig(directory: string): Promise<AdapterConfig | undefined> {
@@ -57,7 +58,11 @@ export async function readAdapterConfig(directory: string): Promise<AdapterConfi
   );
   if (whole || !has(directory, ADAPTER_FILES.config)) return undefined;
   const config = await readSettings(directory, ADAPTER_FILES.config, configSchema);
-  return { ...config, labels: await readOptional(directory, ADAPTER_FILES.labels, listOf(z.string())) };
+  return {
+    ...config,
+    labels: await readOptional(directory, ADAPTER_FILES.labels, listOf(z.string())),
+    prefix: await readOptional(directory, ADAPTER_FILES.prefix, z.string()),
+  };
 }
 
 const CLASSES = {
@@ -140,5 +145,9 @@ export function applyAdapter(
   // Parts that a model joins must have one type, whether the adapter has changed them or not.
   const read = (name: string): Tensor => scope(() => (tensors.get(name) as () => Tensor)().to("float32"));
   const checkpoint = { names: [...tensors.keys()], read };
-  return { config: configWith(base.config, settings, tensors), checkpoint };
+  const { prefix } = settings;
+  return {
+    config: { ...configWith(base.config, settings, tensors), ...(prefix !== undefined && { prefix }) },
+    checkpoint,
+  };
 }

@@ -104,8 +104,8 @@ function baseOf({ directory }: Origin): { base_model_name_or_path: string; revis
   return { base_model_name_or_path: name?.replace("--", "/") ?? resolve(directory), revision: commit ?? null };
 }
 
-/** Writes a model's adapters into a directory that exists. */
-export async function writeAdapter(directory: string, model: PretrainedModel): Promise<void> {
+/** Writes a model's adapters into a directory that exists. `prefix` is what it has learned to find before a source. */
+export async function writeAdapter(directory: string, model: PretrainedModel, prefix?: string): Promise<void> {
   const layers = loraLayers(model).map(([, layer]) => layer);
   const head = (headOf(model)?.parameters() ?? []).map(
     (x) => model.sources.get(x)?.parts[0].name.replace(BODY, "") ?? "",
@@ -117,6 +117,7 @@ export async function writeAdapter(directory: string, model: PretrainedModel): P
   };
   await saveState(join(directory, ADAPTER_FILES.weights), () => adapterState(model));
   if (head.length > 0) await writeJson(join(directory, ADAPTER_FILES.labels), model.labels);
+  if (prefix !== undefined) await writeWhole(join(directory, ADAPTER_FILES.prefix), `${JSON.stringify(prefix)}\n`);
   await writeJson(join(directory, ADAPTER_FILES.config), {
     peft_type: "LORA",
     task_type: tasks[model.head as keyof typeof tasks] ?? null,
@@ -154,8 +155,8 @@ function spelledAs(original: string, config: object): string {
   return `${JSON.stringify(Object.fromEntries(entries), null, 2).replace(RegExp(`"${mark}(.*?)"`, "g"), "$1")}\n`;
 }
 
-/** Writes the merged model and its tokenizer into a directory that exists. `changes` are made to its config. */
-async function writeModel(directory: string, saved: Savable, changes: object = {}): Promise<void> {
+/** Writes the merged model and its tokenizer into a directory that exists. */
+async function writeModel(directory: string, saved: Savable, prefix?: string): Promise<void> {
   const { model } = saved;
   const { config, labels, directory: from } = originOf(model);
   const checkpoint = await openCheckpoint(from);
@@ -172,17 +173,22 @@ async function writeModel(directory: string, saved: Savable, changes: object = {
   const own = labels
     ? { ...withLabels(config, labels, "Sequence"), problem_type: "single_label_classification" }
     : config;
-  const text = spelledAs(await readText(from, MODEL_FILES.config), { ...own, dtype, torch_dtype: dtype, ...changes });
+  const text = spelledAs(await readText(from, MODEL_FILES.config), {
+    ...own,
+    dtype,
+    torch_dtype: dtype,
+    prefix: prefix ?? config.prefix,
+  });
   await writeWhole(join(directory, MODEL_FILES.config), text);
 }
 
 /** `writeModel`, with the adapters too, if there are any and its checkpoint is still their base. */
-export async function writePretrained(directory: string, saved: Savable, changes?: object): Promise<void> {
+export async function writePretrained(directory: string, saved: Savable, prefix?: string): Promise<void> {
   const { model } = saved;
-  await writeModel(directory, saved, changes);
+  await writeModel(directory, saved, prefix);
   if (loraLayers(model).length === 0 || mergedModels.has(model) || originOf(model).adapted) return;
   await mkdir(join(directory, ADAPTER));
-  await writeAdapter(join(directory, ADAPTER), model);
+  await writeAdapter(join(directory, ADAPTER), model, prefix);
 }
 
 /** All the files that a saved pretrained model may have, but for shards and the stages of sentence-transformers. */
@@ -195,11 +201,11 @@ export const PRETRAINED_NAMES = [
 
 async function filesOfModelIn(folder: string): Promise<string[]> {
   const config = await readOptional(folder, MODEL_FILES.config, jsonObject).catch(() => undefined);
-  const labels = has(folder, ADAPTER_FILES.config) ? [ADAPTER_FILES.labels] : [];
-  if (!config?.model_type && labels.length === 0) return Object.values(MODEL_FILES);
+  const ofAdapter = has(folder, ADAPTER_FILES.config) ? Object.values(ADAPTER_FILES) : [];
+  if (!config?.model_type && ofAdapter.length === 0) return Object.values(MODEL_FILES);
   const indexes = WEIGHT_FILES.filter((name) => name.endsWith(".json"));
   const shards = await Promise.all(indexes.map((name) => readIndex(folder, name).then(Object.values, () => [])));
-  return [...PRETRAINED_NAMES, ...labels, ...shards.flat(), ...(await companionsOf(folder).catch(() => []))];
+  return [...PRETRAINED_NAMES, ...ofAdapter, ...shards.flat(), ...(await companionsOf(folder).catch(() => []))];
 }
 
 /** What to remove with the model that is in a directory, so that none of it can pass for part of the next. */

@@ -11,7 +11,7 @@ import { train } from "../../src/tasks/translate.js";
 import { holdOut } from "../../src/train/fine-tune/examples.js";
 import { assertClose } from "../helpers.js";
 import { assertRejects } from "../nn/helpers.js";
-import { copyOf, fixture, jsonOf, newFolder } from "../pretrained/helpers.js";
+import { copyOf, fixture, newFolder } from "../pretrained/helpers.js";
 import { writeScratch } from "../text/helpers.js";
 import { ENGLISH, FIXTURE, GERMAN } from "./helpers.js";
 import { metricsOf, newPlace, weightsOf } from "./runs.js";
@@ -181,12 +181,14 @@ test("a tenth of each class is held out, and a repeated text stays on one side",
 
 test("a row that is too long is counted, and T5 keeps the prefix that it learned with", async () => {
   const long = lines("long.tsv", ["red dog\troter Hund", `${"dog ".repeat(600)}\tHund`]);
-  const { start, out } = await tune("t5", { pairs: long, validPairs: long, to: "de" });
+  const { start, out } = await tune("t5", { pairs: long, validPairs: long, to: "de", lora: 2 });
   assert.equal(
     [start.pairs, start.skipped.tooLong, start.notes],
     [1, 1, [`${long}: skipped 1 with more than 512 tokens`]],
   );
-  assert.is(jsonOf(out, "config.json").prefix, "translate English to German: ");
+  for (const folder of [".", "adapter", "best"]) {
+    assert.is((await loadPretrained(join(out, folder))).config.prefix, "translate English to German: ");
+  }
 });
 
 test("bad data and options that do not suit the model are named, and nothing is made", async () => {

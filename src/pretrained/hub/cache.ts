@@ -58,8 +58,8 @@ async function* neededFiles(snapshot: string, listing: Listing, accept: Acceptor
   const folders = ((await readStages(snapshot)) ?? []).map(({ path }) => path).filter(Boolean);
   const stages = folders.flatMap((folder) => [`${folder}/config.json`, ...weightsIn(folder, snapshot, listing)]);
   const vocabulary = listing.has("tokenizer.json") && !listing.has("source.spm") ? [] : VOCABULARY_FILES;
-  const labels = listing.has("adapter_config.json") ? ["labels.json"] : [];
-  yield [...listed([...SETTINGS_FILES, ...vocabulary, ...labels, ...stages]), ...new Set(shards)];
+  const ofAdapter = listing.has("adapter_config.json") ? ["labels.json", "prefix.json"] : [];
+  yield [...listed([...SETTINGS_FILES, ...vocabulary, ...ofAdapter, ...stages]), ...new Set(shards)];
 }
 
 /** Throws if the config in a folder is of a model that heed cannot run, so that its weights are never fetched. */

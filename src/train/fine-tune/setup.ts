@@ -236,13 +236,14 @@ export class FineTuneSetup implements Setup<Pretrained, Shared> {
   ): Omit<FullObjective<Shared>, "description"> {
     const { lora } = this.settings;
     const objective = this.#objective(pretrained, corpus, chosen);
-    const changes = this.#prefix === undefined ? {} : { prefix: this.#prefix };
     return {
       ...objective,
       shared: { corpus, labels: this.#labels },
       validate: () => scoresOn(pretrained, heldOut, objective.recipe),
       save: (directory, final) =>
-        lora && !final ? writeAdapter(directory, pretrained.model) : writePretrained(directory, pretrained, changes),
+        lora && !final
+          ? writeAdapter(directory, pretrained.model, this.#prefix)
+          : writePretrained(directory, pretrained, this.#prefix),
     };
   }
 }
