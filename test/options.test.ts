@@ -158,6 +158,10 @@ test("every export of every subpath refuses an unknown option, and anything else
 test("an op may be the callback of map, reduce and forEach", () => {
   const xs = [1, 2].map((value) => heed.tensor(value, { requiresGrad: true }));
   new Map([["first", xs[0]]]).forEach(heed.keep);
+  assert.equal(
+    xs.map(heed.gelu).map((y) => y.item()),
+    xs.map((x) => x.gelu().item()),
+  );
   xs.map(heed.neg).reduce(heed.mul).backward();
   assert.equal(
     xs.map((each) => each.grad.item()),

@@ -32,6 +32,8 @@ export interface Source {
   parts: readonly { name: string; rows: number }[];
   /** How each is stored: as it is; a matrix transposed; or a vector as a matrix of one row. */
   form: keyof typeof FORMS;
+  /** Whether the parameter has been written to since it was read. */
+  changed(): boolean;
   /** A type that holds all its stored values. */
   stored: "float32" | "bfloat16";
 }
@@ -129,7 +131,12 @@ export class Weights {
       }),
     );
     const named = Object.entries(parts).map(([name, rows]) => ({ name: this.#full(name), rows }));
-    this.sources.set(parameter(value), { parts: named, form, stored });
+    const { store } = parameter(value);
+    const { version } = store;
+    // A tensor that has been moved to another type or device has been written once.
+    const changed = (): boolean =>
+      value.store === store ? store.version !== version : value.size > 64 && value.store.version > 1;
+    this.sources.set(value, { parts: named, form, stored, changed });
     value.requiresGrad = !this.#place.format;
     return value;
   }

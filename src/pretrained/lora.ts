@@ -82,8 +82,8 @@ export function loraLayers(model: Module): [string, LoraLinear][] {
 /** The parameters that `addLora` froze, for `mergeLora` to thaw. */
 const frozen = new WeakMap<Module, Tensor[]>();
 
-/** The models whose weights have had an adapter merged into them, and so are no longer those of their checkpoint. */
-export const mergedModels = new WeakSet<Module>();
+/** The models whose weights have been trained, or had an adapter merged into them, and so are no longer those of their checkpoint. */
+export const changedModels = new WeakSet<Module>();
 
 function checkModel(op: string, model: Module): void {
   if (!(model instanceof Module)) throw new TypeError(`${op}: expected a model, got ${describe(model)}`);
@@ -159,6 +159,8 @@ export function addLora<M extends Module>(model: M, options: LoraOptions = {}): 
   const rest = model.parameters().filter((x) => x.requiresGrad && !head.includes(x));
   for (const x of rest) [x.grad, x.requiresGrad] = [null, false];
   frozen.set(model, rest);
+  if (model instanceof PretrainedModel && rest.some((x) => model.sources.get(x)?.changed() ?? true))
+    changedModels.add(model);
   for (const [path, layer] of adapted) model.setModule(path, layer);
   return model;
 }
@@ -172,7 +174,7 @@ export function mergeLora<M extends Module>(model: M): M {
     scope(() => void weight.assign(layer.merged()));
     model.setModule(path, new Linear(weight.shape[1], weight.shape[0], { weight, bias }).train(layer.training));
     for (const { a, b } of adapters) for (const x of [a, b]) x.dispose();
-    mergedModels.add(model);
+    changedModels.add(model);
   }
   for (const x of frozen.get(model) ?? []) x.requiresGrad = true;
   frozen.delete(model);

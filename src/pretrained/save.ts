@@ -32,7 +32,7 @@ import {
   WEIGHT_FILES,
 } from "./folder.js";
 import { type Origin, originOf } from "./load.js";
-import { headOf, loraLayers, mergedModels } from "./lora.js";
+import { changedModels, headOf, loraLayers } from "./lora.js";
 import { PretrainedTokenizer } from "./tokenizer.js";
 
 /** What `savePretrained` takes. The result of `loadPretrained` is one. */
@@ -186,7 +186,7 @@ async function writeModel(directory: string, saved: Savable, prefix?: string): P
 export async function writePretrained(directory: string, saved: Savable, prefix?: string): Promise<void> {
   const { model } = saved;
   await writeModel(directory, saved, prefix);
-  if (loraLayers(model).length === 0 || mergedModels.has(model) || originOf(model).adapted) return;
+  if (loraLayers(model).length === 0 || changedModels.has(model) || originOf(model).adapted) return;
   await mkdir(join(directory, ADAPTER));
   await writeAdapter(join(directory, ADAPTER), model, prefix);
 }
@@ -231,6 +231,6 @@ export async function savePretrained(directory: string, saved: Savable): Promise
     throw packedError("savePretrained");
   // Saved over its own base, a model has nothing left for its adapters to apply to.
   const inPlace = realPath(directory) === realPath(originOf(saved.model).directory);
-  if (inPlace && loraLayers(saved.model).length > 0) mergedModels.add(saved.model);
+  if (inPlace && loraLayers(saved.model).length > 0) changedModels.add(saved.model);
   await replaceSet(directory, await namesOfModelIn(directory), (folder) => writePretrained(folder, saved));
 }

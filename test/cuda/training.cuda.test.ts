@@ -57,7 +57,7 @@ test("train uses bfloat16 on the GPU unless told not to, and saves float32 that 
   const sizes = { dModel: 16, heads: 2, dFF: 16, layers: 1, epochs: 2, warmup: 2 };
   const run = async (options) =>
     (await train({ source, target, out, overwrite: true, ...sizes, ...options })).epochs[0].loss;
-  const expected = await run({});
+  const expected = await run({ dtype: "float32" });
   assertClose(await run({ device: "cuda", dtype: "float32" }), expected, { rtol: 1e-6 });
   const [explicit, byDefault] = [await run({ device: "cuda", dtype: "bfloat16" }), await run({ device: "cuda" })];
   // Two runs differ by the order of their atomic sums, and both are further from the CPU's than float32 was.

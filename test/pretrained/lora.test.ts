@@ -49,6 +49,15 @@ for (const name of ["bert", "bart", "bert-tagger", "distilbert", "gpt2", "llama"
   });
 }
 
+test("no adapter is saved against a checkpoint that the model has been trained away from", async () => {
+  const [out, loaded] = [newFolder(), await loadPretrained(fixture("gpt2"))];
+  disturb(loaded.model);
+  const after = disturb(addLora(loaded.model));
+  await savePretrained(out, loaded);
+  assertSame((await loadPretrained(out)).model, after);
+  assert.not(existsSync(join(out, "adapter")));
+});
+
 test("a saved config keeps its floats as floats, which transformers insists on, and names the type of the weights", async () => {
   for (const [name, pattern] of [
     ["t5", /"initializer_factor": 1\.0,/],
