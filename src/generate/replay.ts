@@ -80,6 +80,7 @@ export class DecodingState extends CachedMemory {
   /** The memory of the last replay's logits, and how many held it before the caller did. */
   #lent: { store: Tensor["store"]; holders: number } | undefined;
   #copies = false;
+  #rows = 0;
 
   /** @internal */
   constructor(decoder: Decoder, device: Device, encoded?: Memory) {
@@ -124,8 +125,12 @@ export class DecodingState extends CachedMemory {
   step(tokens: Indices): Tensor {
     return scope(() => {
       const ids = asIndices("step", "token ids", tokens, this.#device);
+      // A batch that has shrunk will not grow back, and is likely to shrink again before a recording would pay.
+      const shrunk = ids.size < this.#rows;
+      if (shrunk) this.#replay.dispose();
+      this.#rows = ids.size;
       // The first pass does what no later one will: it projects the memory.
-      const replays = !mode.recording && !this.cache.empty;
+      const replays = !mode.recording && !this.cache.empty && !shrunk;
       return this.cache.pass(() => (replays ? this.#replayed(ids) : this.#step(ids)));
     });
   }

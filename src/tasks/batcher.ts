@@ -25,6 +25,8 @@ export interface Work<T extends Item = Item> {
   leastSize?: number;
   /** The most items in a batch, where memory sets a limit. */
   most?: number;
+  /** The size past which a batch only takes more memory. */
+  mostSize?: number;
   /** Gives each item its result: at once, or by steps, between which other batches run. */
   run(jobs: readonly Job<T>[]): Generator<unknown, unknown> | undefined;
 }
@@ -60,7 +62,8 @@ class Group<J extends Job> {
   }
 
   /** The longest that are left, and as many as leave batches of even size. */
-  take(budget: number, most = Infinity): J[] {
+  take(allowed: number, { most = Infinity, mostSize = Infinity }: Work): J[] {
+    const budget = Math.min(allowed, mostSize);
     if (!this.begun) this.jobs.reverse().sort((a, b) => a.item.size - b.item.size);
     this.begun = true;
     const rest = this.size - this.size / Math.ceil(this.size / budget);
@@ -77,7 +80,7 @@ class Group<J extends Job> {
 /** Does the work on all of `items` before it returns. */
 export function runAll<T extends Item>(work: Work<T>, items: readonly T[]): void {
   const group = new Group<Job<T>>().add(items.map((item) => ({ item, wanted: () => true, finish() {} })));
-  while (group.jobs.length > 0) for (const _ of work.run(group.take(SIZES.fixed, work.most)) ?? []);
+  while (group.jobs.length > 0) for (const _ of work.run(group.take(SIZES.fixed, work)) ?? []);
 }
 
 /** Counts what a call still waits for. */
@@ -252,11 +255,15 @@ export class Batcher {
     lane.more = undefined;
     more?.();
     if (this.#open.get(work.key) === lane) this.#open.delete(work.key);
-    const jobs = groups[0].take(this.#budget, work.most);
+    const jobs = groups[0].take(this.#budget, work);
     if (groups[0].jobs.length === 0) groups.shift();
     if (jobs.length > 0) this.#lastStart = performance.now();
     const size = jobs.reduce((sum, { item }) => sum + item.size, 0);
-    return { jobs, slowest: 0, measured: this.shared && size >= this.#budget / 2 ? size : undefined };
+    return {
+      jobs,
+      slowest: 0,
+      measured: this.shared && size >= Math.min(this.#budget, work.mostSize ?? Infinity) / 2 ? size : undefined,
+    };
   }
 
   /** Returns whether there is another. */

@@ -41,6 +41,9 @@ const UNCHOSEN_LENGTH = 20;
 /** A batch's caches have room for about this many tokens, counting up to `ROW_TOKENS` for each row. */
 const [CACHE_TOKENS, ROW_TOKENS] = [65_536, 1024];
 
+/** About 32 sentences with a beam of 4, which is rows enough for packed products to run at full speed. */
+const CPU_BATCH = 1280;
+
 export interface Decoding {
   work: Work<Search>;
   samples: boolean;
@@ -106,7 +109,12 @@ export function decodingOf(op: string, pretrained: Pretrained, n: number, choice
   const rowTokens = Math.min(maxTokens ?? maxLength ?? Infinity, ROW_TOKENS);
   return {
     ...{ samples, beam, start },
-    work: { ...work, key: `${work.key} ${rowTokens}`, most: Math.ceil(CACHE_TOKENS / beam / rowTokens) },
+    work: {
+      ...work,
+      key: `${work.key} ${rowTokens}`,
+      most: Math.ceil(CACHE_TOKENS / beam / rowTokens),
+      mostSize: model.device === "cpu" ? CPU_BATCH : undefined,
+    },
     searchFor(ids) {
       // The config's lengths count what the decoder was given. A prompt may be longer than they foresaw.
       const given = start === undefined ? ids.length : 1;

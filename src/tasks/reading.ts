@@ -46,6 +46,9 @@ export async function readingsOf(
 /** A text on its own that is no longer than this spends more time in JavaScript than in kernels, and so is replayed. */
 const SHORT = 128;
 
+/** Tokens. Packed products need no more to run at full speed, and a layer's activations then stay in L3. */
+const CPU_BATCH = 512;
+
 /** One pass over a batch, laid end to end with no padding. `outputs` gives each text's, from what `forward` made. */
 export function readingWork(
   op: string,
@@ -57,6 +60,7 @@ export function readingWork(
   const replayed = captureOr(forward);
   return {
     key: op,
+    mostSize: device === "cpu" ? CPU_BATCH : undefined,
     run(jobs) {
       const { ids, offsets } = pack(jobs.map(({ item }) => item.ids));
       const types = jobs.flatMap(({ item }) => item.typeIds);
