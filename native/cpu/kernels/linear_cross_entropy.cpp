@@ -107,7 +107,7 @@ class Sweep {
           for (Index i = 0; i < n; ++i) top = max(top, load(logits + i * W + j));
           for (Index i = 0; i < n; ++i) {
             const V below = load(logits + i * W + j) - top, term = exp_negative(below);
-            total += below, sum += term, store(to + i * W + j, term);
+            total += below, sum += term, store(to + j * kClasses + i * L, term);
           }
           store(own.top.of + r, top), store(own.total.of + r, total), store(own.sum.of + r, sum);
         }
@@ -165,7 +165,8 @@ class Sweep {
           const V at_target = uniform + load(weight.of + r) * T(1 - k.smoothing);
           T* const across = left + r / kPer;
           const auto gradient = [&](Index i) HEED_INLINE_LAMBDA {
-            const V g = i < n ? load(from + i * W + j) * scale - select(own == T(i), at_target, uniform) : V(T(0));
+            const V g =
+                i < n ? load(from + j * kClasses + i * L) * scale - select(own == T(i), at_target, uniform) : V(T(0));
             if constexpr (kPaired) store_pairs(across + i * kAcross, g);
             if constexpr (!kPaired) store(across + i * kAcross, g);
             return g;
