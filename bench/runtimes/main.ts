@@ -4,24 +4,11 @@ import { writeWhole } from "../../dist/io/whole-file.js";
 import { checkOutputs, collect, count, type OutputOptions } from "../flags.js";
 import { benchmark, type RunOptions } from "./benchmark.js";
 import { formatRows, formatSummary } from "./report.js";
-import { comparisonsOf, loadResults, type Results } from "./results.js";
+import { loadResults, type Results } from "./results.js";
 import { NAMES } from "./sides.js";
 import { PRECISIONS, SIZES, SUITES, type Suite } from "./workloads.js";
 
 export const RUNTIME_SUITES = Object.keys(SUITES);
-
-async function draw(results: Results, path: string): Promise<void> {
-  const { ratioBars, stacked } = await import("../chart.js");
-  const bars = comparisonsOf(results).map(({ name, peer, ratio, target }) => ({
-    name: `${name} (${peer.runtime})`,
-    ratio,
-    target,
-  }));
-  if (bars.length === 0) throw new Error("there is nothing to chart: it takes heed and a peer");
-  await stacked(ratioBars("the peer", bars), `${results.processor}, ${results.simd}, threads: ${results.threads}`).save(
-    path,
-  );
-}
 
 async function main(suites: Suite[], options: RunOptions & OutputOptions): Promise<void> {
   const { json, save, from, chart } = options;
@@ -35,7 +22,7 @@ async function main(suites: Suite[], options: RunOptions & OutputOptions): Promi
   }
   if (!results) return;
   console.log(json ? JSON.stringify(results, null, 2) : formatSummary(results, style));
-  if (chart) await draw(results, chart);
+  if (chart) await (await import("./chart.js")).chartOf(results).save(chart);
   if (!from && results.failures.length > 0) process.exitCode = 1;
 }
 

@@ -72,6 +72,8 @@ std::list<std::vector<float>> kernels() {
                             length,
                             0.25,
                             true,
+                            0,
+                            0,
                             {0.1, {1, 2, nullptr}}};
     run(forward);
     View dmask = mask ? make({1, 1, length, length}) : mask;
