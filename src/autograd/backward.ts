@@ -3,11 +3,12 @@
 // The gradient of a value is the sum of what its users hand back for it. So go through the nodes newest first: by a
 // node's turn, all of its users have had theirs, its sum is whole, and it can hand a share on to each of its inputs.
 // With `createGraph` those steps are recorded like any other ops, and so can be differentiated in their turn.
+
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { activity } from "../native/launch.js";
 import { describe } from "../tensor/dtype.js";
 import { filled } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { precision } from "../tensor/precision.js";
 import { closeScope, emptyScope, openScope, scope } from "../tensor/scope.js";
 import { checkAlike, checkTensor, Tensor } from "../tensor/tensor.js";

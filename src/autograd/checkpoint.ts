@@ -1,10 +1,11 @@
 // `checkpoint`: trading time for memory. The function is recorded as usual, so gradients reach whatever it used, but the
 // tensors that only its nodes hold are freed. When backward comes to one of those nodes, the function runs again, and
 // what that run saves takes their place.
+
+import { checkFunction } from "../checks/options.js";
 import { activity } from "../native/launch.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { tensorsIn } from "../tensor/nested.js";
-import { checkFunction } from "../tensor/options.js";
 import { precision } from "../tensor/precision.js";
 import { getRngState, redraw } from "../tensor/random.js";
 import { callSynchronous, type Synchronous, scope, scopeHolding } from "../tensor/scope.js";

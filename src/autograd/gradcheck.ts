@@ -1,9 +1,10 @@
 // Checking derivatives against finite differences.
+
+import { checkCount, checkFunction, checkOptions, refuseExtra } from "../checks/options.js";
 import { tensor } from "../tensor/create.js";
 import { checkValue } from "../tensor/dtype.js";
 import { copy, filled, mapInto, type Operand } from "../tensor/kernels.js";
 import { contiguousStrides, type Shape, show } from "../tensor/layout.js";
-import { checkCount, checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { getRngState, randn, redraw, setRngState } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";

@@ -1,10 +1,10 @@
 // `capture`: run a function once for each shape of its arguments, and from then on only the kernels that it launched.
 
 import { mode } from "../autograd/mode.js";
+import { checkFunction, refuseExtra } from "../checks/options.js";
 import { observers, recordInto } from "../native/observers.js";
 import { copy, mapInto } from "../tensor/kernels.js";
 import { mapLeaves, mapTensors, tensorsIn } from "../tensor/nested.js";
-import { checkFunction, refuseExtra } from "../tensor/options.js";
 import { precision } from "../tensor/precision.js";
 import { callSynchronous, type Synchronous, scope, scopeHolding } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";

@@ -1,10 +1,10 @@
 // `profile`: where the time goes, op by op.
 
 import { inspect } from "node:util";
+import { refuseExtra } from "../checks/options.js";
 import { type Argument, activity, synchronize } from "../native/launch.js";
 import { observers, type Timer, unrecorded } from "../native/observers.js";
 import { sizeOf } from "../tensor/layout.js";
-import { refuseExtra } from "../tensor/options.js";
 import { callSynchronous, type Synchronous } from "../tensor/scope.js";
 
 /** The kernels of one op. Its backward pass is listed apart, and a kernel that belongs to no op under its own name. */

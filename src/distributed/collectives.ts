@@ -1,10 +1,10 @@
 // All-reduce and broadcast. They are launched as kernels are, so `capture` records them and a GPU queues them.
 
+import { refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
 import { accumulatorOf, type DType, describe } from "../tensor/dtype.js";
 import { contiguous, converted, mapInto, type Reduction } from "../tensor/kernels.js";
 import { show } from "../tensor/layout.js";
-import { refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { world } from "./world.js";

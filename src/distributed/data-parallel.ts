@@ -1,10 +1,10 @@
 // Every rank has the whole model and its own batches, and all of them get the gradient of the batches together.
 import { backward } from "../autograd/backward.js";
+import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { Module } from "../nn/index.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import { converted, filled, map, mapInto, narrow, reshape } from "../tensor/kernels.js";
 import { show } from "../tensor/layout.js";
-import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { callSynchronous, scope, scopeHolding } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 import { Buckets } from "./buckets.js";

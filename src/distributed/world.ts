@@ -2,10 +2,10 @@
 
 import { existsSync } from "node:fs";
 import { isMainThread } from "node:worker_threads";
+import { refuseExtra } from "../checks/options.js";
 import { addon, MPI_LIBRARY } from "../native/addon.js";
 import { type Device, gpus } from "../native/devices.js";
 import { shareCores } from "../native/runtime.js";
-import { refuseExtra } from "../tensor/options.js";
 import { setDropoutRank } from "../tensor/random.js";
 
 /** This process's place among the ranks: all of them, and those on its machine. */

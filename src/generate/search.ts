@@ -1,5 +1,5 @@
 // The one loop behind greedy, sampled and beam search.
-import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { rand } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";

@@ -2,7 +2,7 @@
 
 import { open } from "node:fs/promises";
 import { crc32 } from "node:zlib";
-import { refuseExtra } from "../tensor/options.js";
+import { refuseExtra } from "../checks/options.js";
 import "../ops/index.js";
 import { BYTES, type DType, describe } from "../tensor/dtype.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";

@@ -1,5 +1,6 @@
 // The convolutional sequence-to-sequence model: gated convolutions, learned positions, and attention in each decoder layer.
 import { z } from "zod";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { CachedMemory, type Memory, type Pass } from "../generate/replay.js";
 import {
   attend,
@@ -21,7 +22,6 @@ import { checkSizes } from "../nn/options.js";
 import { concat, type Indices } from "../ops/index.js";
 import { pack } from "../ops/packing.js";
 import { zeros } from "../tensor/create.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type ModelKind, probability, size } from "./kind.js";

@@ -1,10 +1,10 @@
 // What every translation model shares, and what the trainer and the translator ask of one.
 
+import { refuseExtra } from "../checks/options.js";
 import { Dropout, Embedding, type Linear, Module, type WeightsWatcher } from "../nn/index.js";
 import { lossOf, tiedLinear } from "../nn/linear.js";
 import type { CrossEntropyOptions, Indices } from "../ops/index.js";
 import { asIndices } from "../tensor/create.js";
-import { refuseExtra } from "../tensor/options.js";
 import { keep, scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 

@@ -1,12 +1,12 @@
 // A non-autoregressive Transformer: it predicts a translation's length, and then all of its tokens at once.
 // It learns to fill in masked tokens, so it can also mask the ones that it is least sure of, and predict them again.
 import { noGrad, withMode } from "../autograd/mode.js";
+import { checkCount, checkFunction, checkOptions, refuseExtra } from "../checks/options.js";
 import { Linear, SinusoidalPositions, Transformer } from "../nn/index.js";
 import { lossOf } from "../nn/linear.js";
 import { topLogSoftmax } from "../ops/decoding.js";
 import { type CrossEntropyOptions, crossEntropy, type Indices } from "../ops/index.js";
 import { lengthsOf, longestOf, numbersIn, pack, pad } from "../ops/packing.js";
-import { checkCount, checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { rand } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";

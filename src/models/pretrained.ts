@@ -1,4 +1,6 @@
 // What every pretrained model is: an encoder, a decoder or both, and a head. A family's file builds those.
+
+import { checkOptions } from "../checks/options.js";
 import { classesIn, type Decoder, DecodingState, type Memory, type Pass } from "../generate/replay.js";
 import type { Device } from "../native/devices.js";
 import { type Embedding, type KeyValueCache, type LayoutOptions, Module, type SequenceLayout } from "../nn/index.js";
@@ -7,7 +9,6 @@ import { type Indices, where } from "../ops/index.js";
 import { numbersIn, pack } from "../ops/packing.js";
 import { arange, asIndices, tensor } from "../tensor/create.js";
 import { sameShape, show } from "../tensor/layout.js";
-import { checkOptions } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkIndices, type Tensor } from "../tensor/tensor.js";
 import type { Head, HeadPlan } from "./config.js";

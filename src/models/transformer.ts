@@ -1,12 +1,12 @@
 // The paper's whole model: token ids in, scores for the next token out.
 
 import { z } from "zod";
+import { refuseExtra } from "../checks/options.js";
 import { classesIn, type Decoder, DecodingState } from "../generate/replay.js";
 import { SequenceLayout, SinusoidalPositions, Transformer, type TransformerOptions } from "../nn/index.js";
 import { ACTIVATIONS } from "../ops/activation.js";
 import type { Indices } from "../ops/index.js";
 import { pack } from "../ops/packing.js";
-import { refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type ModelKind, probability, type Sizes, size } from "./kind.js";

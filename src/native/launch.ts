@@ -1,6 +1,6 @@
 // Kernels are called through one array of numbers, which costs far less than passing objects across Node-API.
 // The arguments of each are listed in native/core/kernels.h.
-import { refuseExtra } from "../tensor/options.js";
+import { refuseExtra } from "../checks/options.js";
 import { addon, type HostArray } from "./addon.js";
 import { type Block, observers } from "./observers.js";
 import "./runtime.js";

@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { inspect } from "node:util";
-import { refuseExtra } from "../tensor/options.js";
+import { refuseExtra } from "../checks/options.js";
 import { addon, type Gpu } from "./addon.js";
 import { gpus } from "./devices.js";
 

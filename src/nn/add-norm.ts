@@ -1,7 +1,7 @@
+import { checkFunction, checkOptions, refuseExtra } from "../checks/options.js";
 import { checkProbability } from "../ops/dropout.js";
 import { dropoutAdd } from "../ops/index.js";
 import { dropoutAddNorm } from "../ops/norm.js";
-import { checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { LayerNorm } from "./basic.js";
 import { Module } from "./module.js";

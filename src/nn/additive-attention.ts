@@ -1,8 +1,8 @@
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { attentionWeights, where } from "../ops/index.js";
 import { take } from "../ops/packing.js";
 import { arange, asIndices, zeros } from "../tensor/create.js";
 import { broadcastsTo, show } from "../tensor/layout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import type { WeightsWatcher } from "./attend.js";
 import { type AttendOptions, headOptions } from "./attention-options.js";

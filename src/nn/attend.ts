@@ -1,12 +1,12 @@
 // The one way into attention for a layer. It picks the kernel: padded, packed, or a step against a cache.
 import { mode } from "../autograd/mode.js";
+import { checkFunction, checkOptions, refuseExtra } from "../checks/options.js";
 import { checkScores, type ScoreOptions } from "../ops/attention.js";
 import { attentionStep } from "../ops/decoding.js";
 import { composite } from "../ops/fused.js";
 import { type AttentionOptions, attention, attentionWeights, packedAttention, where } from "../ops/index.js";
 import { arange, tensor } from "../tensor/create.js";
 import { show } from "../tensor/layout.js";
-import { checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { checkCache, type KeyValueCache } from "./cache.js";
 import { type CacheEntry, PastKeys } from "./cache-entry.js";

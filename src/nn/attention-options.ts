@@ -1,6 +1,7 @@
 // The door of an attention layer: its options, of which the lengths and offsets become two layouts.
+
+import { checkOptions } from "../checks/options.js";
 import type { Indices } from "../ops/index.js";
-import { checkOptions } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import type { HeadOptions } from "./attend.js";
 import { checkCache } from "./cache.js";

@@ -1,5 +1,5 @@
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { checkProbability } from "../ops/dropout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { attend, type HeadOptions, type WeightsWatcher } from "./attend.js";
 import { type AttendOptions, headOptions } from "./attention-options.js";

@@ -1,6 +1,6 @@
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { checkActivation } from "../ops/activation.js";
 import { type Activation, gate } from "../ops/index.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { Dropout } from "./basic.js";
 import { activated, type Linear, throughBoth, xavierLinear } from "./linear.js";

@@ -1,7 +1,8 @@
 // Between a projection and its heads. Neither way copies, in forward or in backward.
+
+import { checkCount, refuseExtra } from "../checks/options.js";
 import { describe } from "../tensor/dtype.js";
 import { show } from "../tensor/layout.js";
-import { checkCount, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 

@@ -1,8 +1,8 @@
 // Starting values for parameters. Each function fills its tensor in place, and returns it.
 import { noGrad } from "../autograd/mode.js";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { describe } from "../tensor/dtype.js";
 import { show } from "../tensor/layout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { rand, randn } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";

@@ -1,6 +1,7 @@
 // `Linear`, and the ways in which a parent asks more of one than `forward(x)`. Each does the plain thing for a layer that
 // has been replaced or hooked, which is then called with x alone.
 
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { activate } from "../ops/activation.js";
 import { feedForward } from "../ops/feed-forward.js";
 import {
@@ -13,7 +14,6 @@ import {
 } from "../ops/index.js";
 import type { PackedMatrix } from "../ops/packed-matrix.js";
 import { zeros } from "../tensor/create.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { Tensor } from "../tensor/tensor.js";
 import { uniform, xavier } from "./init.js";
 import { Module } from "./module.js";

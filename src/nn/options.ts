@@ -1,6 +1,7 @@
 // What modules' constructors accept, and the checks at their doors.
+
+import { checkCount } from "../checks/options.js";
 import { describe } from "../tensor/dtype.js";
-import { checkCount } from "../tensor/options.js";
 import { Module } from "./module.js";
 
 const SHARED = [

@@ -1,7 +1,8 @@
 // Laying a model's weights out once, for inference.
+
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { PackedMatrix } from "../ops/packed-matrix.js";
 import { describe } from "../tensor/dtype.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { Embedding } from "./basic.js";
 import { Linear } from "./linear.js";

@@ -1,9 +1,9 @@
 // Which tensors are learned.
 
 import { noGrad } from "../autograd/mode.js";
+import { refuseExtra } from "../checks/options.js";
 import { BYTES } from "../tensor/dtype.js";
 import { isContiguous, sameShape, show } from "../tensor/layout.js";
-import { refuseExtra } from "../tensor/options.js";
 import { keep } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 

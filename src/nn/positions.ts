@@ -1,10 +1,10 @@
 // Positional encodings (section 3.5 of the paper). Both modules add theirs to x.
 
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { unrecorded } from "../native/observers.js";
 import type { Indices } from "../ops/packing.js";
 import { asIndices, tensor } from "../tensor/create.js";
 import { show } from "../tensor/layout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { randn } from "../tensor/random.js";
 import { keep } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";

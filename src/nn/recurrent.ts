@@ -3,12 +3,12 @@
 // The sequences are sorted by length and their rows put in order of time. Step t then works on the first so many
 // sequences, those that are longer than t, and no padding is ever computed on.
 
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { checkProbability } from "../ops/dropout.js";
 import { concat, dropout, linear, stack } from "../ops/index.js";
 import { take } from "../ops/packing.js";
 import { asIndices, zeros } from "../tensor/create.js";
 import { sameShape, show, sizeOf } from "../tensor/layout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { type LayoutOptions, layoutOf, type SequenceLayout } from "./layout.js";

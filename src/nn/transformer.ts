@@ -1,7 +1,7 @@
 // Figure 1 of the paper: the encoder and decoder layers, their stacks, and the two together.
 
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import type { Activation, Indices } from "../ops/index.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { AddNorm } from "./add-norm.js";

@@ -1,10 +1,10 @@
 // The functions that can follow a product, by name, and the gate that is made from one.
 
 import { defineOp } from "../autograd/graph.js";
+import { refuseExtra } from "../checks/options.js";
 import { describe } from "../tensor/dtype.js";
 import { empty, map, mapInto, narrow } from "../tensor/kernels.js";
 import { show } from "../tensor/layout.js";
-import { refuseExtra } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { fused } from "./fused.js";
 import { gelu, relu, silu } from "./unary.js";

@@ -1,9 +1,9 @@
 // Scaled dot-product attention, equation 1 of the paper: softmax(Q Kᵀ / √dₖ) V.
 
+import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { arange, asIndices } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { broadcastsTo, show } from "../tensor/layout.js";
-import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkFloating, checkTensor, checkTogether, type Tensor } from "../tensor/tensor.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
 import { where } from "./binary.js";

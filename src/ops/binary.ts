@@ -1,9 +1,9 @@
 // Elementwise arithmetic. The engine sums each gradient over the axes along which its operand was broadcast.
 import { type Context, type Gradient, primitive } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { empty, emptyLike, map, mapInto, type Operand } from "../tensor/kernels.js";
 import { broadcastShapes, type Shape, sameShape } from "../tensor/layout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { ofTensors, wanted } from "./fused.js";
 import { eq, ge, gt, le, lt } from "./logic.js";

@@ -2,13 +2,13 @@
 
 import { type Context, type Gradient, type OpResult, primitive } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { checkCount, refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
 import { countOperations } from "../native/observers.js";
 import { arange, asIndices } from "../tensor/create.js";
 import { checkValue } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { around, checkAxis, checkShape, type Shape, show, sizeOf } from "../tensor/layout.js";
-import { checkCount, refuseExtra } from "../tensor/options.js";
 import { activationType } from "../tensor/precision.js";
 import { checkIndices, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { composite, fused } from "./fused.js";

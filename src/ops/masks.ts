@@ -1,8 +1,8 @@
 // Ops that keep some elements and not others.
 import { primitive } from "../autograd/graph.js";
+import { checkCount, refuseExtra } from "../checks/options.js";
 import { empty, filled, mapInto, narrow } from "../tensor/kernels.js";
 import { broadcastShapes, broadcastsTo, show } from "../tensor/layout.js";
-import { checkCount, refuseExtra } from "../tensor/options.js";
 import { checkTensor, checkTogether, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
 import { composite } from "./fused.js";

@@ -2,6 +2,7 @@
 
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { describe } from "../tensor/dtype.js";
 import {
   empty,
@@ -17,7 +18,6 @@ import {
   transposed,
 } from "../tensor/kernels.js";
 import { broadcastShapes, type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { rounded } from "../tensor/rounded.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { type Activation, activate, checkActivation } from "./activation.js";

@@ -1,10 +1,10 @@
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import { contiguous, empty, mapInto, rows } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { commonType } from "../tensor/precision.js";
 import { NO_STREAM, nextStream } from "../tensor/random.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";

@@ -1,7 +1,7 @@
 // Attention over sentences laid end to end, with no padding to store or to compute on.
 
+import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { asIndices, tensor } from "../tensor/create.js";
-import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { Tensor } from "../tensor/tensor.js";
 import { attentionTwin, checkMask, checkScores, SCORE_OPTIONS, type ScoreOptions } from "./attention.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";

@@ -1,10 +1,10 @@
 // Rearrangements along one axis or a few: merging, cutting, reversing, padding and repeating.
 import { primitive } from "../autograd/graph.js";
+import { checkCount, refuseExtra } from "../checks/options.js";
 import { asIndices } from "../tensor/create.js";
 import { checkValue } from "../tensor/dtype.js";
 import { emptyLike, filled, mapInto } from "../tensor/kernels.js";
 import { around, checkAxes, checkAxis, checkShape, type Shape, show, sizeOf } from "../tensor/layout.js";
-import { checkCount, refuseExtra } from "../tensor/options.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { composite } from "./fused.js";
 import { indexSelect } from "./indexing.js";

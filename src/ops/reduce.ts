@@ -1,11 +1,11 @@
 // Reductions over one axis, several, or all of them; and running sums.
 
 import { primitive } from "../autograd/graph.js";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
 import { type DType, describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { around, checkAxes, checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { sumType } from "../tensor/precision.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";

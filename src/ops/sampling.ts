@@ -1,10 +1,10 @@
 // Drawing indices at random.
 import { noGrad } from "../autograd/mode.js";
+import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { allocate, type TensorOptions, tensor } from "../tensor/create.js";
 import { accumulatorOf } from "../tensor/dtype.js";
 import { mapInto } from "../tensor/kernels.js";
 import { checkShape, show } from "../tensor/layout.js";
-import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { randint } from "../tensor/random.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";

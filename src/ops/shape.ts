@@ -2,6 +2,7 @@
 
 import { type Gradient, primitive, recordOutputs } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { checkCount, refuseExtra } from "../checks/options.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { type DType, describe, isDType } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
@@ -16,7 +17,6 @@ import {
   show,
   sizeOf,
 } from "../tensor/layout.js";
-import { checkCount, refuseExtra } from "../tensor/options.js";
 import { commonType } from "../tensor/precision.js";
 import { checkAlike, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { transfer } from "../tensor/transfer.js";

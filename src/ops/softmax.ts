@@ -1,10 +1,10 @@
 import { primitive } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
 import { accumulatorOf } from "../tensor/dtype.js";
 import { empty, rows } from "../tensor/kernels.js";
 import { around, checkAxis } from "../tensor/layout.js";
-import { refuseExtra } from "../tensor/options.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
 import { composite, fused } from "./fused.js";

@@ -1,7 +1,7 @@
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
 import { countOperations } from "../native/observers.js";
 import { contiguous, reshape } from "../tensor/kernels.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { changedWithCopy, keptCopy } from "../tensor/rounded.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";

@@ -1,5 +1,5 @@
 import { noGrad } from "../autograd/mode.js";
-import { refuseExtra } from "../tensor/options.js";
+import { refuseExtra } from "../checks/options.js";
 import "../ops/index.js";
 import { describe, isFloating } from "../tensor/dtype.js";
 import { sameShape } from "../tensor/layout.js";

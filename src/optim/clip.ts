@@ -1,8 +1,8 @@
+import { refuseExtra } from "../checks/options.js";
 import { stack } from "../ops/index.js";
 import { tensor } from "../tensor/create.js";
 import { accumulatorOf, describe } from "../tensor/dtype.js";
 import { mapInto } from "../tensor/kernels.js";
-import { refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";
 import { checkList } from "./optimizer.js";

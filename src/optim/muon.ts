@@ -1,8 +1,8 @@
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { eye } from "../tensor/create.js";
 import { describe } from "../tensor/dtype.js";
 import { empty, expand, gemm, map, mapInto, narrow, reshape, transposed } from "../tensor/kernels.js";
 import { show, sizeOf } from "../tensor/layout.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";

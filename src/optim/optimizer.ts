@@ -1,5 +1,5 @@
 import { autocast, noGrad } from "../autograd/mode.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import "../ops/index.js";
 import type { Device } from "../native/devices.js";
 import { everyRun, unrecorded } from "../native/observers.js";

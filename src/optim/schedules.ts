@@ -1,5 +1,5 @@
-import { describe } from "../tensor/describe.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
+import { describe } from "../checks/describe.js";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 
 /** A learning rate for each step, counted from 1. */
 export type Schedule = (step: number) => number;

@@ -1,5 +1,5 @@
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { empty, mapInto } from "../tensor/kernels.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { checkRange, Optimizer, type OptimizerOptions, type Parameters, type Slot } from "./optimizer.js";

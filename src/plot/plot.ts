@@ -3,8 +3,8 @@
 import { extname } from "node:path";
 import { renderAsync } from "@resvg/resvg-js";
 import type { Config, TopLevelSpec } from "vega-lite";
+import { refuseExtra } from "../checks/options.js";
 import { writeWhole } from "../io/whole-file.js";
-import { refuseExtra } from "../tensor/options.js";
 
 const STYLE: Config = {
   font: "DejaVu Sans, Verdana, Arial, sans-serif",

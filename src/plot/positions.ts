@@ -1,6 +1,6 @@
+import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { SinusoidalPositions } from "../nn/index.js";
 import { zeros } from "../tensor/create.js";
-import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import { checkCells, Plot } from "./plot.js";
 

@@ -1,4 +1,7 @@
 // The attention of a pretrained model: an encoder, a decoder or both.
+
+import { describe } from "../checks/describe.js";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { PretrainedModel } from "../models/pretrained.js";
 import type { Pretrained } from "../pretrained/load.js";
 import { runAll } from "../tasks/batcher.js";
@@ -6,8 +9,6 @@ import { decodingOf } from "../tasks/generation-config.js";
 import { pretrainedEngine } from "../tasks/pretrained-translation.js";
 import { dealer } from "../tasks/searching.js";
 import { tensor } from "../tensor/create.js";
-import { describe } from "../tensor/describe.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type AttentionTrace, checkText, checkTokens, MAX_TOKENS, watch } from "./trace.js";
 

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { z } from "zod";
-import { refuseExtra } from "../tensor/options.js";
+import { refuseExtra } from "../checks/options.js";
 import { readLines } from "../text/index.js";
 import { METRICS_VERSION } from "../train/metrics.js";
 import { Plot } from "./plot.js";

@@ -1,8 +1,8 @@
 // From what a user calls a model to the folder that holds it.
 import { existsSync, lstatSync, statSync } from "node:fs";
+import { checkFunction } from "../checks/options.js";
 import { currentSet } from "../io/file-set.js";
 import { describe } from "../tensor/dtype.js";
-import { checkFunction } from "../tensor/options.js";
 import { has, jsonObject, readOptional, staysInside } from "./folder.js";
 import { type HubOptions, snapshotOf } from "./hub/cache.js";
 import { readConfig } from "./registry.js";

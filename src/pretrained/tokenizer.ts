@@ -1,6 +1,7 @@
 // Text to ids and back, as `transformers` does it for a pretrained model.
+
+import { checkCount, checkOptions } from "../checks/options.js";
 import { describe } from "../tensor/dtype.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
 import type { ChatMessage, chatRenderer } from "./tokenizer/chat.js";
 import type { Codec, Tokens } from "./tokenizer/codec.js";
 import { type Role, readTokenizerSettings, type Settings } from "./tokenizer/settings.js";

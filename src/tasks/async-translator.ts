@@ -1,4 +1,4 @@
-import { refuseExtra } from "../tensor/options.js";
+import { refuseExtra } from "../checks/options.js";
 import { takeLimit } from "./inputs.js";
 import type { CallOptions, TaskOptions } from "./protocol.js";
 import { Task, Thread } from "./thread.js";

@@ -1,8 +1,9 @@
 // What a Classifier's thread and `heed classify` run.
+
+import { checkOptions } from "../checks/options.js";
 import { forInference } from "../nn/pack.js";
 import { loadPretrained } from "../pretrained/load.js";
 import type { TextOrPair } from "../pretrained/tokenizer.js";
-import { checkOptions } from "../tensor/options.js";
 import type { Batcher } from "./batcher.js";
 import { checkInputs, checkSwitch, isText, type ReadingOptions } from "./inputs.js";
 import type { Caller, ModelOptions } from "./protocol.js";

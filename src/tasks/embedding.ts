@@ -1,9 +1,9 @@
 // What an Embedder's thread and `heed embed` run.
 import { z } from "zod";
+import { checkOptions } from "../checks/options.js";
 import { forInference } from "../nn/pack.js";
 import { readOptional } from "../pretrained/folder.js";
 import { loadPretrained } from "../pretrained/load.js";
-import { checkOptions } from "../tensor/options.js";
 import type { Batcher } from "./batcher.js";
 import { checkInputs, checkSwitch, type ReadingOptions } from "./inputs.js";
 import { readPooling } from "./pooling.js";

@@ -1,8 +1,9 @@
 // What a TextGenerator's thread and `heed generate` run.
+
+import { checkCount, checkOptions } from "../checks/options.js";
 import { forInference } from "../nn/pack.js";
 import { loadPretrained } from "../pretrained/load.js";
 import type { ChatMessage } from "../pretrained/tokenizer/chat.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
 import type { Batcher } from "./batcher.js";
 import { decodingOf } from "./generation-config.js";
 import { checkInputs, checkSwitch, InputError, isText, type LimitOptions, type ReadingOptions } from "./inputs.js";

@@ -1,8 +1,8 @@
 // heed/tasks: pretrained models for a server. Each runs on a thread of its own, and its calls share batches.
 
 import { EventEmitter, on } from "node:events";
+import { refuseExtra } from "../checks/options.js";
 import type { TextOrPair } from "../pretrained/tokenizer.js";
-import { refuseExtra } from "../tensor/options.js";
 import type { Prompt, TextOptions, Written } from "./generating.js";
 import { type ReadingOptions, takeLimit } from "./inputs.js";
 import type { CallOptions, TaskOptions } from "./protocol.js";

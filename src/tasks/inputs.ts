@@ -1,6 +1,6 @@
 // What every task says about its inputs. The caller's thread uses this too, so nothing here loads the addon.
-import { describe } from "../tensor/describe.js";
-import { checkFunction } from "../tensor/options.js";
+import { describe } from "../checks/describe.js";
+import { checkFunction } from "../checks/options.js";
 import { MAX_LINE_LENGTH } from "../text/limits.js";
 
 /** A fault in one input, which a command reports under the line's number in its file. */

@@ -1,7 +1,8 @@
 // A search as work for the batcher, which translating and generating share.
+
+import { checkCount } from "../checks/options.js";
 import type { Hypothesis, StepModel } from "../generate/index.js";
 import { type GenerateOptions, searchSteps } from "../generate/search.js";
-import { checkCount } from "../tensor/options.js";
 import { getRngState, type RngState, rand, setRngState } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import type { Item, Job, Work } from "./batcher.js";

@@ -1,9 +1,9 @@
 // The caller's side of a task: it hands calls to a worker thread, and loads nothing that the worker does.
 import { existsSync } from "node:fs";
 import { Worker } from "node:worker_threads";
+import { describe } from "../checks/describe.js";
+import { checkCount, checkFunction, checkOptions, refuseExtra } from "../checks/options.js";
 import { BUNDLED, ownFile } from "../native/own-file.js";
-import { describe } from "../tensor/describe.js";
-import { checkCount, checkFunction, checkOptions, refuseExtra } from "../tensor/options.js";
 import { charactersIn, plain } from "./inputs.js";
 import type { Answer, CallOptions, Request, ServiceName, TaskOptions } from "./protocol.js";
 

@@ -1,6 +1,6 @@
 // One call of a translator, of any kind: from lines to searches, and from what they found back to lines.
-import { describe } from "../tensor/describe.js";
-import { checkCount, checkOptions } from "../tensor/options.js";
+import { describe } from "../checks/describe.js";
+import { checkCount, checkOptions } from "../checks/options.js";
 import { hasWords, isBlank, joinSentences, splitSentences } from "../text/sentences.js";
 import { tidySource } from "../text/spacing.js";
 import type { Work } from "./batcher.js";

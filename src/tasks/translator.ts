@@ -1,3 +1,4 @@
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { checkBeam } from "../generate/beam.js";
 import type { TransformerModel, TranslationModel } from "../models/index.js";
 import type { NatSearchOptions } from "../models/nat.js";
@@ -6,7 +7,6 @@ import { checkDevice, type Device } from "../native/devices.js";
 import { checkWeightFormat, packWeights, type WeightFormat } from "../nn/pack.js";
 import { loadModel } from "../pretrained/directory.js";
 import { has, jsonObject, readOptional } from "../pretrained/folder.js";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
 import { isBlank, type TrainedOn } from "../text/sentences.js";
 import { tidySource } from "../text/spacing.js";
 import type { Tokenizer } from "../text/tokenizer.js";

@@ -1,5 +1,6 @@
 // Making tensors.
 
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { addon, type HostArray } from "../native/addon.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { DTYPES } from "../native/launch.js";
@@ -7,7 +8,6 @@ import { currentRecording, everyRun, ownedByRecording } from "../native/observer
 import { checkValue, type DType, describe, isDType } from "./dtype.js";
 import { empty, mapInto, narrow } from "./kernels.js";
 import { checkShape, MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
-import { checkOptions, refuseExtra } from "./options.js";
 import { scope } from "./scope.js";
 import { checkTensor, Tensor } from "./tensor.js";
 

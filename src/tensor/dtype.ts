@@ -1,5 +1,5 @@
+import { describe } from "../checks/describe.js";
 import { DTYPES } from "../native/launch.js";
-import { describe } from "./describe.js";
 
 export { describe };
 

@@ -1,8 +1,8 @@
 // How much memory tensors take.
 
+import { refuseExtra } from "../checks/options.js";
 import { addon, type MemoryUse } from "../native/addon.js";
 import { checkDevice, type Device, deviceNumber } from "../native/devices.js";
-import { refuseExtra } from "./options.js";
 import { releaseSpares } from "./storage.js";
 
 /** The memory that this thread's tensors take on a device. */

@@ -1,12 +1,12 @@
 // The generator behind `rand`, `randn` and dropout. Its whole state is a seed and a count of the calls made so far.
 import { randomInt } from "node:crypto";
+import { checkCount, refuseExtra } from "../checks/options.js";
 import type { Device } from "../native/devices.js";
 import { launch } from "../native/launch.js";
 import { cannotRepeat, currentRecording, everyRun } from "../native/observers.js";
 import { allocate, type TensorOptions, uploadedEachRun } from "./create.js";
 import { empty, mapInto } from "./kernels.js";
 import type { Shape } from "./layout.js";
-import { checkCount, refuseExtra } from "./options.js";
 import { checkFloating, type Tensor } from "./tensor.js";
 
 /** Everything that decides the next random numbers. It can be stored as JSON. */

@@ -1,6 +1,7 @@
 // Bringing a tensor's values into JavaScript.
 
 import { inspect } from "node:util";
+import { refuseExtra } from "../checks/options.js";
 import type { HostArray } from "../native/addon.js";
 import { download } from "../native/launch.js";
 import { cannotRepeat } from "../native/observers.js";
@@ -8,7 +9,6 @@ import { HOST_ARRAYS } from "./create.js";
 import { accumulatorOf, BYTES } from "./dtype.js";
 import { contiguous, copy, narrow } from "./kernels.js";
 import { type Shape, show, sizeOf } from "./layout.js";
-import { refuseExtra } from "./options.js";
 import { scope } from "./scope.js";
 import { addMethods, checkTensor, Tensor } from "./tensor.js";
 

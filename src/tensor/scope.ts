@@ -1,5 +1,5 @@
 // Scopes: the tensors made inside one are disposed at its end, unless something still wants them.
-import { checkFunction, refuseExtra } from "./options.js";
+import { checkFunction, refuseExtra } from "../checks/options.js";
 import { checkTensor, scoped, Tensor } from "./tensor.js";
 
 /** Refuses a promise: the state that a scope or a mode sets would end before the awaited code ran. */

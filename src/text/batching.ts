@@ -1,4 +1,4 @@
-import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import type { Corpus, Sentences } from "./corpus.js";
 import { SPECIAL_IDS } from "./vocabulary.js";
 

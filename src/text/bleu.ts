@@ -1,4 +1,4 @@
-import { checkOptions, refuseExtra } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { checkLength } from "./limits.js";
 import { SCORE_TOKENIZERS, tokenizerFor } from "./score-tokenizers.js";
 

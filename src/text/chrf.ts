@@ -1,4 +1,4 @@
-import { refuseExtra } from "../tensor/options.js";
+import { refuseExtra } from "../checks/options.js";
 import { countMatches, fixed, listsOf, type References } from "./bleu.js";
 import { SCORE_TOKENIZERS } from "./score-tokenizers.js";
 

@@ -1,4 +1,4 @@
-import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { collect, type ReadOptions, streamFile } from "./lines.js";
 import type { Tokenizer } from "./tokenizer.js";
 

@@ -2,7 +2,7 @@ import { createReadStream } from "node:fs";
 import { pipeline } from "node:stream";
 import { TextDecoder } from "node:util";
 import { createGunzip } from "node:zlib";
-import { checkOptions, refuseExtra } from "../tensor/options.js";
+import { checkOptions, refuseExtra } from "../checks/options.js";
 import { fileError } from "./errors.js";
 import { checkLength, MAX_LINE_LENGTH, toNfc } from "./limits.js";
 

@@ -1,4 +1,4 @@
-import { checkCount, checkOptions, refuseExtra } from "../tensor/options.js";
+import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { learnVocabulary } from "./bpe.js";
 import { Chain, NONE, pairKey } from "./chain.js";
 import { Heap } from "./heap.js";

@@ -1,12 +1,12 @@
 // Setting a run up: its objective, its directory, and the checkpoint that it goes on from.
 
+import { refuseExtra } from "../checks/options.js";
 import { onRankZero, share, together } from "../distributed/agreement.js";
 import { localDevice, world } from "../distributed/world.js";
 import { checkDevice } from "../native/devices.js";
 import { type ModelOptions, readModelOptions } from "../pretrained/directory.js";
 import { findModel, isOwnModel } from "../pretrained/find.js";
 import { openPretrained } from "../pretrained/load.js";
-import { refuseExtra } from "../tensor/options.js";
 import { newestCheckpoint } from "./checkpoint.js";
 import type { EpochEvent, Scores, TrainResult } from "./events.js";
 import { FineTuneSetup } from "./fine-tune/setup.js";

@@ -1,10 +1,10 @@
 // A step of training on sentence pairs, as section 5 of the paper has it. The benchmark times this same code.
 
+import { refuseExtra } from "../checks/options.js";
 import { TransformerModel } from "../models/index.js";
 import { Adam, type Optimizer, type Schedule } from "../optim/index.js";
 import type { Model } from "../pretrained/directory.js";
 import { tensor } from "../tensor/create.js";
-import { refuseExtra } from "../tensor/options.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type Batch, fitInto, partsOf, type Room, roomFor } from "./fixed-batches.js";

@@ -49,7 +49,7 @@ test("a target is met by the geometric mean, unless one shape is too slow", () =
     { name: "Softmax", target: 1.8, measured: 2, total: 2, geometricMean: 2, lowest, met: true },
   ]);
   const summary = (...ratios) => formatSummary(resultsOf(rowsAt(...ratios)), "text");
-  assert.match(summary(4, 1), /Softmax +2 of 2 +2\.00× +1\.50× +yes +1\.00× +softmax 512x37000/);
+  assert.match(summary(4, 1), /Softmax +2 of 2 +2\.00× +1\.80× +yes +1\.00× +softmax 512x37000/);
   assert.match(summary(4), /Softmax +1 of 2 .* so far /);
   assert.is(verdictsOf(workloads, rowsAt(2, 1))[0].met, false);
   assert.is(verdictsOf(workloads, rowsAt(8, 0.8))[0].met, false);

@@ -50,7 +50,7 @@ test("importing heed loads no command line, no translator and no other package",
     console.log(readFileSync("loaded.txt", "utf8"));`;
   const files = run(process.execPath, writeScratch("import.js", code)).match(/^file:.*/gm);
   const places = new Set(files.map((url) => /.*\/dist\/([^/]+)/.exec(url)?.[1] ?? url));
-  assert.equal([...places].sort(), ["autograd", "capture", "index.js", "native", "ops", "tensor"]);
+  assert.equal([...places].sort(), ["autograd", "capture", "checks", "index.js", "native", "ops", "tensor"]);
 });
 
 test.run();
