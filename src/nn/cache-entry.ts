@@ -47,10 +47,16 @@ export abstract class CacheEntry {
 
 /** @internal Self-attention's keys and values so far. */
 export class PastKeys extends CacheEntry {
+  /** The batch that its room was made for. */
+  #batch = 0;
+
   /** Makes room for the pending tokens, whose keys and values are like `added`, [tokens, heads, width]. */
   reserve(added: readonly Tensor[]): void {
     const [old, { taken }, next] = [this.pools, this.table, this.pending as KeyTable];
-    if (old.length > 0 && old[0].shape[0] >= next.taken && !old.some((pool) => pool.node)) return;
+    // A batch that has just widened into beams would outgrow its room within a few steps.
+    const fits = old.length > 0 && old[0].shape[0] >= next.taken && next.lengths.length <= this.#batch;
+    if (fits && !old.some((pool) => pool.node)) return;
+    this.#batch = next.lengths.length;
     const rows = next.taken + next.lengths.length * (roomFor(next.longest) - next.longest);
     const [keyWidth, valueWidth] = added.map((x) => sizeOf(x.shape.slice(1)));
     unrecorded(() =>
