@@ -18,7 +18,7 @@ import type { Tensor } from "../tensor/tensor.js";
 import { activation, common, only, parseConfig, planHead } from "./config.js";
 import { probability, size } from "./kind.js";
 import { Layer } from "./layer.js";
-import { decoderHead, type Family, PretrainedModel } from "./pretrained.js";
+import { decoderOnly, type Family } from "./pretrained.js";
 import type { Weights } from "./weights.js";
 
 const schema = common.extend({
@@ -120,15 +120,12 @@ class Gpt2 extends Module {
 export const gpt2: Family = (given, weights, { labels } = {}) => {
   const config = parseConfig(schema, given, ALIASES);
   const plan = planHead(config, labels, ["none", "language", "sequence"]);
-  const decoder = new Gpt2(config, weights.body("transformer"));
   // In int8 its output layer alone would raise perplexity by a tenth.
-  const output = decoderHead(plan, weights.exact(), decoder.embedding, config.tie_word_embeddings ?? true);
-  return new PretrainedModel(weights, {
+  return decoderOnly(weights.exact(), {
     ...plan,
-    decoder,
-    output,
-    classified: (ids) => ids.ne(config.pad_token_id ?? -1),
-    vocab: config.vocab_size,
+    decoder: new Gpt2(config, weights.body("transformer")),
+    tied: config.tie_word_embeddings ?? true,
+    pad: config.pad_token_id,
     maxLength: config.n_positions,
   });
 };

@@ -21,7 +21,7 @@ import type { Tensor } from "../tensor/tensor.js";
 import { absent, activation, common, only, parseConfig, planHead } from "./config.js";
 import { probability, size } from "./kind.js";
 import { Layer } from "./layer.js";
-import { decoderHead, type Family, PretrainedModel } from "./pretrained.js";
+import { decoderOnly, type Family } from "./pretrained.js";
 import type { Weights } from "./weights.js";
 
 const positive = z.number().positive();
@@ -162,14 +162,11 @@ class Llama extends Module {
 export const llama: Family = (given, weights, { labels } = {}) => {
   const config = parseConfig(schema, given);
   const plan = planHead(config, labels, ["none", "language", "sequence"]);
-  const decoder = new Llama(config, weights.body("model"));
-  const output = decoderHead(plan, weights, decoder.embedding, config.tie_word_embeddings ?? false);
-  return new PretrainedModel(weights, {
+  return decoderOnly(weights, {
     ...plan,
-    decoder,
-    output,
-    classified: (ids) => ids.ne(config.pad_token_id ?? -1),
-    vocab: config.vocab_size,
+    decoder: new Llama(config, weights.body("model")),
+    tied: config.tie_word_embeddings ?? false,
+    pad: config.pad_token_id,
     maxLength: config.max_position_embeddings,
   });
 };

@@ -227,14 +227,19 @@ function lastMarked(states: Tensor, marked: Tensor, layout: SequenceLayout): Ten
   return layout.flatten(states).embedding(where(found.gt(0), found, last).sub(1).to("int32"));
 }
 
-/** The head of a model that is only a decoder. */
-export function decoderHead(
-  { head, labels, fresh }: HeadPlan,
-  weights: Weights,
-  embedding: Embedding,
-  tied: boolean,
-): Module | undefined {
-  if (head === "language") return weights.output("lm_head", embedding, tied);
-  if (head !== "sequence") return undefined;
-  return weights.fresh(fresh.last).linear(embedding.weight.shape[1], { score: labels.length }, { bias: false });
+interface DecoderParts extends HeadPlan, Pick<Parts, "maxLength"> {
+  decoder: Stack & { embedding: Embedding };
+  /** Whether a language model's output layer is its embedding. */
+  tied: boolean;
+  pad: number | null | undefined;
+}
+
+/** A decoder with a head from `weights`. It classifies a text by the last token that is not padding. */
+export function decoderOnly(weights: Weights, { fresh, tied, pad, ...parts }: DecoderParts): PretrainedModel {
+  const { head, labels, decoder } = parts;
+  const [vocab, dModel] = decoder.embedding.weight.shape;
+  let output: Module | undefined;
+  if (head === "language") output = weights.output("lm_head", decoder.embedding, tied);
+  if (head === "sequence") output = weights.fresh(fresh.last).linear(dModel, { score: labels.length }, { bias: false });
+  return new PretrainedModel(weights, { ...parts, output, vocab, classified: (ids) => ids.ne(pad ?? -1) });
 }
