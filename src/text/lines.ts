@@ -84,7 +84,7 @@ export function unquoted(cell: string): string | undefined {
 export async function* refusingMarkup(name: string, groups: AsyncIterable<string[]>): AsyncGenerator<string[]> {
   let first: string | undefined;
   for await (const lines of groups) {
-    first ??= lines.find((line) => line.trim() !== "");
+    first ??= lines.find(isFilled);
     if (first && MARKUP.test(first)) {
       const kind = first.includes("\\rtf") ? "RTF" : "SGML or XML";
       throw new Error(
@@ -244,4 +244,9 @@ class LineDecoder {
   #error(problem: string): Error {
     return new Error(`${this.#place} ${problem}; --encoding names another encoding`);
   }
+}
+
+/** Whether a line or a cell holds more than white space. */
+export function isFilled(text: string | undefined): boolean {
+  return text !== undefined && text.trim() !== "";
 }

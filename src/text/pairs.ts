@@ -1,6 +1,6 @@
 // Two columns of a table: a sentence and its translation, or a text and its label.
 import { columnsByRole, isHeader, ROLES } from "./header.js";
-import type { CorpusOptions } from "./lines.js";
+import { type CorpusOptions, isFilled } from "./lines.js";
 import { forEachRow, type Row } from "./table.js";
 
 /** Which cells of a table are the pairs. */
@@ -12,8 +12,6 @@ export interface PairOptions extends CorpusOptions {
   /** Whether the pairs are texts and their labels. */
   labelled?: boolean;
 }
-
-const isFilled = (cell: string | undefined): boolean => cell !== undefined && cell.trim() !== "";
 
 /** How many cells a row has, less the empty ones that a spreadsheet pads it with. */
 const widthOf = ({ cells }: Row): number => cells.findLastIndex(isFilled) + 1;

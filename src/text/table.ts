@@ -3,7 +3,7 @@ import { pipeline } from "node:stream/promises";
 import { CsvError, type Options, parse } from "csv-parse";
 import { parse as parseAll } from "csv-parse/sync";
 import { MAX_LINE_LENGTH } from "./limits.js";
-import { type CorpusOptions, streamText, unquoted } from "./lines.js";
+import { type CorpusOptions, isFilled, streamText, unquoted } from "./lines.js";
 
 /** A row of a table. */
 export interface Row {
@@ -16,7 +16,6 @@ export interface Row {
 /** How much of a file is judged: some 15,000 pairs of sentences. */
 const HEAD_CHARACTERS = 2_000_000;
 
-const isFilled = (text: string): boolean => text.trim() !== "";
 const countOf = (part: string, text: string): number => text.split(part).length - 1;
 
 /** Whether a line is one of JSON Lines, and not a row whose cells hold JSON. */

@@ -3,7 +3,7 @@ import { stat } from "node:fs/promises";
 import { z } from "zod";
 import { clip, conform, listOf, parseJson } from "../../io/json.js";
 import type { ChatMessage } from "../../pretrained/index.js";
-import { collect, streamFile } from "../../text/lines.js";
+import { collect, isFilled, streamFile } from "../../text/lines.js";
 import { forEachPair, type PairOptions } from "../../text/pairs.js";
 import { looksLikeJson } from "../../text/table.js";
 import { headerNotes, readText } from "../data.js";
@@ -24,7 +24,6 @@ export type Labelled = [text: string, label: string, line: number];
 
 const JSON_NAME = /\.(jsonl?|ndjson)(\.gz)?$/i;
 
-const isBlank = (text: string): boolean => text.trim() === "";
 const quoted = (text: string): string => JSON.stringify(clip(text));
 
 /** Whether a file has a JSON value on each line: by its name, or else by its first line. A pipe can be read only once. */
@@ -32,7 +31,7 @@ async function isJsonLines(path: string, options: PairOptions): Promise<boolean>
   if (JSON_NAME.test(path)) return true;
   if (!(await stat(path).catch(() => undefined))?.isFile()) return false;
   for await (const lines of streamFile(path, options)) {
-    const first = lines.find((line) => !isBlank(line));
+    const first = lines.find(isFilled);
     if (first !== undefined) return looksLikeJson(first);
   }
   return false;
@@ -42,7 +41,7 @@ async function isJsonLines(path: string, options: PairOptions): Promise<boolean>
 function jsonRows<Row>(path: string, lines: readonly string[], read: (value: unknown, line: number) => Row): Row[] {
   return lines.flatMap((line, i) => {
     try {
-      return isBlank(line) ? [] : [read(parseJson(Buffer.from(line)), i + 1)];
+      return isFilled(line) ? [read(parseJson(Buffer.from(line)), i + 1)] : [];
     } catch (cause) {
       const hint = /^\s*[[{]\s*$/.test(line) ? "; JSON Lines has one whole object on each line" : "";
       throw new Error(`${path}: line ${i + 1}: ${(cause as Error).message}${hint}`, { cause });
@@ -66,7 +65,7 @@ export async function readPairs(files: readonly string[], options: PairOptions):
     all = Array.from({ length: text.source.length }, (_, i) => [text.source.at(i), text.target.at(i)]);
     notes = text.notes;
   }
-  const rows = all.filter((pair) => !pair.some(isBlank));
+  const rows = all.filter((pair) => pair.every(isFilled));
   return { name: files.join(" and "), rows, blank: all.length - rows.length, notes };
 }
 
@@ -97,8 +96,8 @@ export async function readLabelled([path]: readonly string[], options: PairOptio
     notes = headerNotes(path, table);
     unsure = options.header === undefined && !table.header;
   }
-  const rows = all.filter(([text]) => !isBlank(text)).map(([text, ...rest]): Labelled => [text.trim(), ...rest]);
-  const unlabelled = rows.find(([, label]) => isBlank(label));
+  const rows = all.filter(([text]) => isFilled(text)).map(([text, ...rest]): Labelled => [text.trim(), ...rest]);
+  const unlabelled = rows.find(([, label]) => !isFilled(label));
   if (unlabelled) throw new Error(`${path}: line ${unlabelled[2]} has no label`);
   return { name: path, rows, blank: all.length - rows.length, notes, unsure };
 }
@@ -166,10 +165,10 @@ function passageOf(value: unknown, line: number): Passage {
 /** Plain text; or in JSON Lines, a chat or a document on each line. */
 export async function readPassages([path]: readonly string[], options: PairOptions): Promise<Rows<Passage>> {
   const lines = await collect(streamFile(path, options));
-  const [first, last] = [lines.findIndex((line) => !isBlank(line)), lines.findLastIndex((line) => !isBlank(line))];
+  const [first, last] = [lines.findIndex(isFilled), lines.findLastIndex(isFilled)];
   if (JSON_NAME.test(path) || looksLikeJson(lines[first])) {
     const all = jsonRows(path, lines, passageOf);
-    const rows = all.filter((each) => !("text" in each && isBlank(each.text)));
+    const rows = all.filter((each) => !("text" in each) || isFilled(each.text));
     return { name: path, rows, blank: all.length - rows.length, notes: [] };
   }
   const pieces: string[] = [];
