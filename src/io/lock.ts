@@ -4,7 +4,7 @@ import { addon } from "../native/addon.js";
 
 /** Makes and locks the file `path`, and returns what removes it again: or nothing, if somebody else has it. */
 export function tryLock(path: string): (() => void) | undefined {
-  const file = openSync(path, "a");
+  const file = openSync(path, "a+"); // Windows cannot lock a file that is open for appending alone
   // Its last holder may have removed it between the opening and the locking.
   if (!addon.lockFile(file) || statSync(path, { throwIfNoEntry: false })?.ino !== fstatSync(file).ino) {
     return void closeSync(file);
