@@ -5,7 +5,7 @@ import { concat } from "../ops/index.js";
 import { take } from "../ops/packing.js";
 import { asIndices } from "../tensor/create.js";
 import { empty, mapInto, narrow } from "../tensor/kernels.js";
-import { sameShape, show, sizeOf } from "../tensor/layout.js";
+import { powerOfTwo, sameShape, show, sizeOf } from "../tensor/layout.js";
 import { keep, scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { KeyTable, PADDING } from "./key-table.js";
@@ -16,7 +16,7 @@ const FIRST_ROOM = 32;
 
 /** The keys that a row has room for, once it has `length`. */
 export function roomFor(length: number): number {
-  return Math.max(FIRST_ROOM, 2 ** Math.ceil(Math.log2(length)));
+  return powerOfTwo(length, FIRST_ROOM);
 }
 
 /** @internal Keys and values, as two pools of [tokens, heads, width], with the table of where each row's lie. */

@@ -4,7 +4,7 @@ import { checkOptions, refuseExtra } from "../checks/options.js";
 import { unrecorded } from "../native/observers.js";
 import type { Indices } from "../ops/packing.js";
 import { asIndices, tensor } from "../tensor/create.js";
-import { show } from "../tensor/layout.js";
+import { powerOfTwo, show } from "../tensor/layout.js";
 import { randn } from "../tensor/random.js";
 import { keep } from "../tensor/scope.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
@@ -79,7 +79,7 @@ export class SinusoidalPositions extends Module {
   #rows(length: number, { dtype, device }: Tensor): Tensor {
     const table = this.#table;
     if (table && table.shape[0] >= length && table.dtype === dtype && table.device === device) return table;
-    const shape = [2 ** Math.ceil(Math.log2(Math.max(64, length))), this.dModel];
+    const shape = [powerOfTwo(length, 64), this.dModel];
     if (shape[0] * this.dModel > 2 ** 31) throw new RangeError(`SinusoidalPositions: ${length} positions are too many`);
     const sines = Math.ceil(this.dModel / 2);
     const values = new Float64Array(shape[0] * this.dModel).map((_, at) => {

@@ -1,6 +1,7 @@
 // Text to ids and back, as `transformers` does it for a pretrained model.
 
 import { checkCount, checkOptions } from "../checks/options.js";
+import { isMessage, isText, isTextOrPair } from "../checks/text.js";
 import { describe } from "../tensor/dtype.js";
 import type { ChatMessage, chatRenderer } from "./tokenizer/chat.js";
 import type { Codec, Tokens } from "./tokenizer/codec.js";
@@ -72,9 +73,6 @@ function checkList<T>(who: string, list: readonly T[], what: string, fits: (item
   for (const item of list) if (!fits(item)) throw new TypeError(`${who}: expected ${what}, got ${describe(item)}`);
 }
 
-const isText = (value: unknown): boolean => typeof value === "string";
-const isInput = (value: unknown): boolean =>
-  isText(value) || (Array.isArray(value) && value.length === 2 && isText(value[0]) && isText(value[1]));
 const isId = (value: number): boolean => Number.isInteger(value) && value >= 0 && value < 2 ** 31;
 
 /** The tokenizer of a pretrained model. `loadPretrained` gives one. */
@@ -140,12 +138,7 @@ export class PretrainedTokenizer {
   /** The ids of a chat under the model's template, by default ending where the assistant's reply begins. */
   async encodeChat(messages: readonly ChatMessage[], options: { generationPrompt?: boolean } = {}): Promise<number[]> {
     const { generationPrompt = true } = checkOptions("encodeChat", options, ["generationPrompt"]);
-    checkList(
-      "encodeChat",
-      messages,
-      "a { role, content } of two strings",
-      (each) => isText(each?.role) && isText(each.content),
-    );
+    checkList("encodeChat", messages, "a { role, content } of two strings", isMessage);
     const { chatTemplate } = this.#settings;
     if (chatTemplate === undefined) throw new Error("this model has no chat template: give it a plain prompt");
     this.#render ??= (await import("./tokenizer/chat.js")).chatRenderer(chatTemplate, this.#codec);
@@ -196,7 +189,7 @@ export class PretrainedTokenizer {
     options: EncodeTextsOptions,
     literal: boolean,
   ): Promise<Encoding[]> {
-    checkList(who, inputs, "a string or a pair of strings", isInput);
+    checkList(who, inputs, "a string or a pair of strings", isTextOrPair);
     const { addSpecial = true, target = false, truncate, offsets } = options;
     const groups = inputs.map((input) => (typeof input === "string" ? [input] : [...input]));
     const split = await this.#split(groups.flat(), { literal, target });

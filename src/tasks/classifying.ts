@@ -1,11 +1,12 @@
 // What a Classifier's thread and `heed classify` run.
 
 import { checkOptions } from "../checks/options.js";
+import { isTextOrPair } from "../checks/text.js";
 import { forInference } from "../nn/pack.js";
 import { loadPretrained } from "../pretrained/load.js";
 import type { TextOrPair } from "../pretrained/tokenizer.js";
 import type { Batcher } from "./batcher.js";
-import { checkInputs, checkSwitch, isText, type ReadingOptions } from "./inputs.js";
+import { checkInputs, checkSwitch, type ReadingOptions } from "./inputs.js";
 import type { Caller, ModelOptions } from "./protocol.js";
 import { contextOf, type Reading, readingsOf, readingWork, rowsOf } from "./reading.js";
 import { type Entity, entitiesOf, type Label, type Window, windowsOf } from "./tagging.js";
@@ -16,9 +17,6 @@ export interface Classifying {
   classify(inputs: readonly TextOrPair[], options: ReadingOptions, caller?: Caller): Promise<Label[][]>;
   tag(texts: readonly string[], options: object, caller?: Caller): Promise<Entity[][]>;
 }
-
-const isTextOrPair = (input: unknown): boolean =>
-  isText(input) || (Array.isArray(input) && input.length === 2 && isText(input[0]) && isText(input[1]));
 
 // In float64, where a reranker's high logits still differ.
 const sigmoid = (logits: number[]): number[] => logits.map((x) => 1 / (1 + Math.exp(-x)));

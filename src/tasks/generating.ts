@@ -1,12 +1,13 @@
 // What a TextGenerator's thread and `heed generate` run.
 
 import { checkCount, checkOptions } from "../checks/options.js";
+import { isMessage, isText } from "../checks/text.js";
 import { forInference } from "../nn/pack.js";
 import { loadPretrained } from "../pretrained/load.js";
 import type { ChatMessage } from "../pretrained/tokenizer/chat.js";
 import type { Batcher } from "./batcher.js";
 import { decodingOf } from "./generation-config.js";
-import { checkInputs, checkSwitch, InputError, isText, type LimitOptions, type ReadingOptions } from "./inputs.js";
+import { checkInputs, checkSwitch, InputError, type LimitOptions, type ReadingOptions } from "./inputs.js";
 import type { Caller, ModelOptions } from "./protocol.js";
 import { contextOf, tooLong } from "./reading.js";
 import { dealer, type Search } from "./searching.js";
@@ -62,10 +63,7 @@ export interface Generating {
 }
 
 const isPrompt = (input: unknown): boolean =>
-  isText(input) ||
-  (Array.isArray(input) &&
-    input.length > 0 &&
-    Array.from(input).every((each) => isText(each?.role) && isText(each.content)));
+  isText(input) || (Array.isArray(input) && input.length > 0 && Array.from(input).every(isMessage));
 
 export async function load(name: string, options: ModelOptions, batcher: Batcher): Promise<Generating> {
   const pretrained = await loadPretrained(name, forInference(options));

@@ -1,6 +1,7 @@
 // What every task says about its inputs. The caller's thread uses this too, so nothing here loads the addon.
 import { describe } from "../checks/describe.js";
 import { checkFunction } from "../checks/options.js";
+import { isText } from "../checks/text.js";
 import { MAX_LINE_LENGTH } from "../text/limits.js";
 
 /** A fault in one input, which a command reports under the line's number in its file. */
@@ -21,8 +22,6 @@ export function charactersIn(input: unknown, depth = 2): number {
   if (depth === 0 || typeof input !== "object" || input === null) return 0;
   return Object.values(input).reduce((sum: number, part) => sum + charactersIn(part, depth - 1), 0);
 }
-
-export const isText = (input: unknown): input is string => typeof input === "string";
 
 /** Throws unless `inputs` is an array of what `fits`, which a message calls `expected`. */
 export function checkInputs(

@@ -24,6 +24,11 @@ export function around(shape: Shape, axis: number): Shape {
   return [sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))];
 }
 
+/** The smallest power of two that is at least `size` and `least`: a size to grow to, of which there are few. */
+export function powerOfTwo(size: number, least: number): number {
+  return 2 ** Math.ceil(Math.log2(Math.max(size, least)));
+}
+
 export function sameShape(a: Shape, b: Shape): boolean {
   if (a === b) return true;
   if (a.length !== b.length) return false;

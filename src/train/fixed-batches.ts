@@ -1,6 +1,7 @@
 // Batches rounded up to a few fixed sizes, so that a few CUDA graphs serve a whole run.
 import type { PackedPairs, TensorPairs } from "../models/index.js";
 import { type Indices, lengthsOf, longestOf, numbersIn } from "../ops/packing.js";
+import { powerOfTwo } from "../tensor/layout.js";
 import { Tensor } from "../tensor/tensor.js";
 
 /** Sentence pairs, with the token that should follow each of the target's. */
@@ -16,7 +17,6 @@ export interface Room {
 /** The label that a loss ignores by default. */
 const IGNORED = -100;
 
-const powerOfTwo = (n: number): number => 2 ** Math.ceil(Math.log2(Math.max(16, n)));
 const hostOf = (ids: Indices): ArrayLike<number> => (ids instanceof Tensor ? ids.data() : ids);
 
 function sidesOf({
@@ -41,12 +41,15 @@ const TILE = 128;
 export function roomFor(batches: readonly Batch[], batchTokens = Infinity): Room {
   const sides = batches.flatMap(sidesOf);
   const tokens = longestOf(sides.map(({ ids }) => ids.length));
-  const unit = powerOfTwo(tokens) / 16;
+  const unit = powerOfTwo(tokens, 16) / 16;
   const most = Math.ceil(batchTokens / TILE) * TILE;
   return {
     tokens: Math.min(Math.ceil(tokens / unit) * unit, tokens <= most ? most : Infinity),
-    sentences: powerOfTwo(longestOf(sides.map(({ offsets }) => offsets.length - 1))),
-    maxLength: powerOfTwo(longestOf(sides.flatMap(({ ids, offsets }) => lengthsOf("trainStep", offsets, ids.length)))),
+    sentences: powerOfTwo(longestOf(sides.map(({ offsets }) => offsets.length - 1)), 16),
+    maxLength: powerOfTwo(
+      longestOf(sides.flatMap(({ ids, offsets }) => lengthsOf("trainStep", offsets, ids.length))),
+      16,
+    ),
   };
 }
 
