@@ -58,7 +58,7 @@ async function timeRound(contestant: Contestant, { kind, job }: Workload): Promi
   });
 }
 
-export function meanCosine(vectors: number[][], others: number[][]): number {
+function meanCosine(vectors: number[][], others: number[][]): number {
   const dot = (a: number[], b: number[]): number => a.reduce((sum, value, i) => sum + value * b[i], 0);
   const cosines = vectors.map((a, i) => dot(a, others[i]) / Math.sqrt(dot(a, a) * dot(others[i], others[i])));
   return cosines.reduce((a, b) => a + b) / cosines.length;

@@ -4,9 +4,9 @@
 // node's turn, all of its users have had theirs, its sum is whole, and it can hand a share on to each of its inputs.
 // With `createGraph` those steps are recorded like any other ops, and so can be differentiated in their turn.
 
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { activity } from "../native/launch.js";
-import { describe } from "../tensor/dtype.js";
 import { filled } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { precision } from "../tensor/precision.js";

@@ -1,8 +1,9 @@
 // `defineOp`, which makes a function that records itself in the graph.
 
+import { describe } from "../checks/describe.js";
 import { checkFunction, checkOptions, refuseExtra } from "../checks/options.js";
 import { activity } from "../native/launch.js";
-import { describe, isFloating } from "../tensor/dtype.js";
+import { isFloating } from "../tensor/dtype.js";
 import { isContiguous, sameShape } from "../tensor/layout.js";
 import { closeScope, openScope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";

@@ -1,5 +1,5 @@
+import { describe } from "../checks/describe.js";
 import { refuseExtra } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import { precision } from "../tensor/precision.js";
 import { callSynchronous, type Synchronous } from "../tensor/scope.js";
 

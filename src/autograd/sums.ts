@@ -1,6 +1,7 @@
 // The running sums of one backward pass. Wherever nobody else can see a buffer, it is added to in place.
+
+import { describe } from "../checks/describe.js";
 import { touchesGradient } from "../native/observers.js";
-import { describe } from "../tensor/dtype.js";
 import { copy, map, mapInto, sumTo } from "../tensor/kernels.js";
 import { broadcastsTo, isContiguous, show } from "../tensor/layout.js";
 import { mixable } from "../tensor/precision.js";

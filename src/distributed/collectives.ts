@@ -1,8 +1,9 @@
 // All-reduce and broadcast. They are launched as kernels are, so `capture` records them and a GPU queues them.
 
+import { describe } from "../checks/describe.js";
 import { refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
-import { accumulatorOf, type DType, describe } from "../tensor/dtype.js";
+import { accumulatorOf, type DType } from "../tensor/dtype.js";
 import { contiguous, converted, mapInto, type Reduction } from "../tensor/kernels.js";
 import { show } from "../tensor/layout.js";
 import { scope } from "../tensor/scope.js";

@@ -1,8 +1,9 @@
 // Every rank has the whole model and its own batches, and all of them get the gradient of the batches together.
 import { backward } from "../autograd/backward.js";
+import { describe } from "../checks/describe.js";
 import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { Module } from "../nn/index.js";
-import { accumulatorOf, describe } from "../tensor/dtype.js";
+import { accumulatorOf } from "../tensor/dtype.js";
 import { converted, filled, map, mapInto, narrow, reshape } from "../tensor/kernels.js";
 import { show } from "../tensor/layout.js";
 import { callSynchronous, scope, scopeHolding } from "../tensor/scope.js";

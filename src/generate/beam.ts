@@ -1,7 +1,7 @@
 // The hypotheses of one source, and the rules that rank and end them. Greedy search and sampling are a beam of 1.
 
+import { describe } from "../checks/describe.js";
 import { checkCount } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import type { Request, Sequence } from "./options.js";
 import type { Candidates } from "./processors.js";
 

@@ -1,7 +1,7 @@
 // The options that every search takes, and what they ask for each source.
 
+import { describe } from "../checks/describe.js";
 import { checkCount } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 
 /** One value for all sources, or a function of a source and its index. */
 export type PerSource<Source, Value> = Value | ((source: Source, index: number) => Value);

@@ -1,9 +1,10 @@
 // From a step's logits to the scores that a search chooses by, under the options that ban, force and penalise tokens.
 
+import { describe } from "../checks/describe.js";
 import { checkCount, checkFunction } from "../checks/options.js";
 import { topLogSoftmax } from "../ops/decoding.js";
 import { tensor } from "../tensor/create.js";
-import { accumulatorOf, describe } from "../tensor/dtype.js";
+import { accumulatorOf } from "../tensor/dtype.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type DecodingOptions, type Processor, type Sequence, tokensOf } from "./options.js";
 

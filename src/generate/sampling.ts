@@ -1,11 +1,12 @@
 // Drawing the next token. Tokens are laid out by id and not by rank: so nothing is sorted, and rounding that swaps the
 // ranks of two does not change the sample.
 
+import { describe } from "../checks/describe.js";
 import { checkCount } from "../checks/options.js";
 import { download } from "../native/launch.js";
 import { topLogSoftmax } from "../ops/decoding.js";
 import { tensor } from "../tensor/create.js";
-import { accumulatorOf, describe } from "../tensor/dtype.js";
+import { accumulatorOf } from "../tensor/dtype.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type Candidates, type Floats, type Processors, type Rows, readScores } from "./processors.js";
 

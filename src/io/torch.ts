@@ -1,7 +1,7 @@
 // Exchange with torch.nn.Transformer and its parts. The tensors have the same layouts in both, so only names change.
 
+import { describe } from "../checks/describe.js";
 import { refuseExtra } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 
 /** What one tensor is called, below the module that holds it. */

@@ -1,5 +1,6 @@
 // A recurrent encoder and decoder, joined by one fixed vector or by additive attention.
 import { z } from "zod";
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { CachedMemory } from "../generate/replay.js";
 import { AdditiveAttention, GRU, Linear, LSTM, SequenceLayout } from "../nn/index.js";
@@ -7,7 +8,6 @@ import { checkSizes } from "../nn/options.js";
 import type { Recurrent, RecurrentState } from "../nn/recurrent.js";
 import { concat, type Indices } from "../ops/index.js";
 import { numbersIn, pack } from "../ops/packing.js";
-import { describe } from "../tensor/dtype.js";
 import { keep, scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type ModelKind, probability, size } from "./kind.js";

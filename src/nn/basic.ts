@@ -1,12 +1,12 @@
 // The small modules that layers are made of.
 
+import { describe } from "../checks/describe.js";
 import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import type { Device } from "../native/devices.js";
 import { checkProbability } from "../ops/dropout.js";
 import { dropout, embedding, layerNorm, rmsNorm, where } from "../ops/index.js";
 import type { PackedMatrix } from "../ops/packed-matrix.js";
 import { ones, zeros } from "../tensor/create.js";
-import { describe } from "../tensor/dtype.js";
 import { randn } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";

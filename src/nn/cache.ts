@@ -1,10 +1,10 @@
 // Keys and values that attention has already computed, so that decoding does each token's work once.
 
+import { describe } from "../checks/describe.js";
 import { checkFunction, checkOptions, refuseExtra } from "../checks/options.js";
 import { cannotRepeat, everyRun, replayWhile } from "../native/observers.js";
 import { type Indices, numbersIn } from "../ops/packing.js";
 import { asIndices, uploadedEachRun } from "../tensor/create.js";
-import { describe } from "../tensor/dtype.js";
 import { sameShape } from "../tensor/layout.js";
 import { callSynchronous, Holder, type Synchronous, scope } from "../tensor/scope.js";
 import { checkFloating, reads, type Tensor } from "../tensor/tensor.js";

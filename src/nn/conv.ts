@@ -1,7 +1,7 @@
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { concat, linear } from "../ops/index.js";
 import { take } from "../ops/packing.js";
-import { describe } from "../tensor/dtype.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { type LayoutOptions, layoutOf } from "./layout.js";

@@ -1,7 +1,7 @@
 // Between a projection and its heads. Neither way copies, in forward or in backward.
 
+import { describe } from "../checks/describe.js";
 import { checkCount, refuseExtra } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import { show } from "../tensor/layout.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";

@@ -1,7 +1,7 @@
 // Starting values for parameters. Each function fills its tensor in place, and returns it.
 import { noGrad } from "../autograd/mode.js";
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import { show } from "../tensor/layout.js";
 import { rand, randn } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";

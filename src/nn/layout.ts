@@ -1,11 +1,11 @@
 // Where the sequences of a batch lie among its tokens, so that a layer can treat padded and packed input alike.
 
+import { describe } from "../checks/describe.js";
 import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import type { Device } from "../native/devices.js";
 import { replayWhile } from "../native/observers.js";
 import { checkedList, type Indices, lengthsOf, longestOf, pad, unpad } from "../ops/packing.js";
 import { asIndices, tensor, uploadedEachRun } from "../tensor/create.js";
-import { describe } from "../tensor/dtype.js";
 import { type Shape, sameShape, show, sizeOf } from "../tensor/layout.js";
 import { checkFloating, checkTensor, Tensor } from "../tensor/tensor.js";
 

@@ -1,9 +1,10 @@
 import { mode, noGrad } from "../autograd/mode.js";
 import type { Device } from "../native/devices.js";
 import "../ops/index.js";
+import { describe } from "../checks/describe.js";
 import { checkFunction, checkOptions, refuseExtra } from "../checks/options.js";
 import { currentRecording, everyRun, replayWhile } from "../native/observers.js";
-import { type DType, describe, isDType, isFloating } from "../tensor/dtype.js";
+import { type DType, isDType, isFloating } from "../tensor/dtype.js";
 import { keep, scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 import { asCall } from "./calls.js";

@@ -1,7 +1,7 @@
 // What modules' constructors accept, and the checks at their doors.
 
+import { describe } from "../checks/describe.js";
 import { checkCount } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import { Module } from "./module.js";
 
 const SHARED = [

@@ -1,8 +1,8 @@
 // Laying a model's weights out once, for inference.
 
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { PackedMatrix } from "../ops/packed-matrix.js";
-import { describe } from "../tensor/dtype.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { Embedding } from "./basic.js";
 import { Linear } from "./linear.js";

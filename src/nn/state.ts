@@ -1,6 +1,6 @@
 // A module's tensors by name, and loading them.
 import { noGrad } from "../autograd/mode.js";
-import { describe } from "../tensor/dtype.js";
+import { describe } from "../checks/describe.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";

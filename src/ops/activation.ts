@@ -1,8 +1,8 @@
 // The functions that can follow a product, by name, and the gate that is made from one.
 
 import { defineOp } from "../autograd/graph.js";
+import { describe } from "../checks/describe.js";
 import { refuseExtra } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import { empty, map, mapInto, narrow } from "../tensor/kernels.js";
 import { show } from "../tensor/layout.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";

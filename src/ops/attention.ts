@@ -1,8 +1,8 @@
 // Scaled dot-product attention, equation 1 of the paper: softmax(Q Kᵀ / √dₖ) V.
 
+import { describe } from "../checks/describe.js";
 import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { arange, asIndices } from "../tensor/create.js";
-import { describe } from "../tensor/dtype.js";
 import { broadcastsTo, show } from "../tensor/layout.js";
 import { checkFloating, checkTensor, checkTogether, type Tensor } from "../tensor/tensor.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";

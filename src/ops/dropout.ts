@@ -1,9 +1,9 @@
 // Dropout stores no mask. The kernel draws it from the seed and the call number, and draws it again for backward.
 
 import { primitive } from "../autograd/graph.js";
+import { describe } from "../checks/describe.js";
 import { refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
-import { describe } from "../tensor/dtype.js";
 import { empty, rows } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { commonType } from "../tensor/precision.js";

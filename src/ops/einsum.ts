@@ -1,5 +1,5 @@
 // Einstein's summation, as permutations and matrix products from left to right.
-import { describe } from "../tensor/dtype.js";
+import { describe } from "../checks/describe.js";
 import { checkShape, show, sizeOf } from "../tensor/layout.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { composite } from "./fused.js";

@@ -1,7 +1,8 @@
 // Losses that compare each element with its own target.
 
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
-import { accumulatorOf, describe } from "../tensor/dtype.js";
+import { accumulatorOf } from "../tensor/dtype.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";

@@ -1,8 +1,8 @@
 // Comparisons and logic. They give bool tensors, and so have no gradient.
 // biome-ignore-all lint/suspicious/noShadowRestrictedNames: isNaN and isFinite are the names that users know
 
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import { empty, filled, mapInto, type Operand } from "../tensor/kernels.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";

@@ -1,12 +1,13 @@
 // Cross-entropy with label smoothing (section 5.4 of the paper), alone and fused with the product that makes the logits.
 
 import { defineOp, type Gradient } from "../autograd/graph.js";
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { hasKernel } from "../native/devices.js";
 import { launch } from "../native/launch.js";
 import { countOperations } from "../native/observers.js";
 import { tensor } from "../tensor/create.js";
-import { accumulatorOf, BYTES, checkValue, type DType, describe, isFloating } from "../tensor/dtype.js";
+import { accumulatorOf, BYTES, checkValue, type DType, isFloating } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { type Shape, sameShape, show } from "../tensor/layout.js";
 import { rounded } from "../tensor/rounded.js";

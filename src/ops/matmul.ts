@@ -2,8 +2,8 @@
 
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import {
   empty,
   filled,

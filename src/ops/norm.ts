@@ -1,8 +1,9 @@
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
-import { accumulatorOf, describe } from "../tensor/dtype.js";
+import { accumulatorOf } from "../tensor/dtype.js";
 import { contiguous, empty, mapInto, rows } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { commonType } from "../tensor/precision.js";

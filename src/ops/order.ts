@@ -1,8 +1,8 @@
 // Ops that put elements in order, or find the first in that order. NaN is the largest, and the earlier equal comes first.
 
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
-import { describe } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { checkAxis, show } from "../tensor/layout.js";
 import { scope } from "../tensor/scope.js";

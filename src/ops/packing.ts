@@ -1,7 +1,8 @@
 // Between the two layouts of a batch: packed, [tokens, …] with offsets, and padded, [sentences, longest, …].
 
+import { describe } from "../checks/describe.js";
 import { tensor, zeros } from "../tensor/create.js";
-import { checkValue, describe } from "../tensor/dtype.js";
+import { checkValue } from "../tensor/dtype.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";
 import { composite } from "./fused.js";
 import { concat } from "./shape.js";

@@ -1,9 +1,10 @@
 // Reductions over one axis, several, or all of them; and running sums.
 
 import { primitive } from "../autograd/graph.js";
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
-import { type DType, describe } from "../tensor/dtype.js";
+import type { DType } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import { around, checkAxes, checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
 import { sumType } from "../tensor/precision.js";

@@ -1,10 +1,11 @@
 // Rotary positions (Su et al., 2021).
 import { defineOp, type Gradient } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
 import { asIndices, tensor } from "../tensor/create.js";
-import { accumulatorOf, describe } from "../tensor/dtype.js";
+import { accumulatorOf } from "../tensor/dtype.js";
 import { contiguous, converted, denseRows, empty, expand } from "../tensor/kernels.js";
 import { broadcastsTo, show } from "../tensor/layout.js";
 import { checkFloating, checkIndices, checkTogether, Tensor } from "../tensor/tensor.js";

@@ -2,9 +2,10 @@
 
 import { type Gradient, primitive, recordOutputs } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { describe } from "../checks/describe.js";
 import { checkCount, refuseExtra } from "../checks/options.js";
 import { checkDevice, type Device } from "../native/devices.js";
-import { type DType, describe, isDType } from "../tensor/dtype.js";
+import { type DType, isDType } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
 import {
   broadcastsTo,

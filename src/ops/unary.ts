@@ -1,8 +1,8 @@
 // Elementwise functions of one tensor. Their scalar forms are in native/core/functions.h.
 import { primitive } from "../autograd/graph.js";
 import { mode } from "../autograd/mode.js";
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import { empty, emptyLike, filled, map, mapInto } from "../tensor/kernels.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 

@@ -1,7 +1,8 @@
 import { noGrad } from "../autograd/mode.js";
 import { refuseExtra } from "../checks/options.js";
 import "../ops/index.js";
-import { describe, isFloating } from "../tensor/dtype.js";
+import { describe } from "../checks/describe.js";
+import { isFloating } from "../tensor/dtype.js";
 import { sameShape } from "../tensor/layout.js";
 import { keep, scope } from "../tensor/scope.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";

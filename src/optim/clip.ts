@@ -1,7 +1,8 @@
+import { describe } from "../checks/describe.js";
 import { refuseExtra } from "../checks/options.js";
 import { stack } from "../ops/index.js";
 import { tensor } from "../tensor/create.js";
-import { accumulatorOf, describe } from "../tensor/dtype.js";
+import { accumulatorOf } from "../tensor/dtype.js";
 import { mapInto } from "../tensor/kernels.js";
 import { scope } from "../tensor/scope.js";
 import { checkTensor, Tensor } from "../tensor/tensor.js";

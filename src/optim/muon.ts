@@ -1,6 +1,6 @@
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { eye } from "../tensor/create.js";
-import { describe } from "../tensor/dtype.js";
 import { empty, expand, gemm, map, mapInto, narrow, reshape, transposed } from "../tensor/kernels.js";
 import { show, sizeOf } from "../tensor/layout.js";
 import { scope } from "../tensor/scope.js";

@@ -1,10 +1,11 @@
 import { autocast, noGrad } from "../autograd/mode.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import "../ops/index.js";
+import { describe } from "../checks/describe.js";
 import type { Device } from "../native/devices.js";
 import { everyRun, unrecorded } from "../native/observers.js";
 import { HOST_ARRAYS, tensor, uploadedEachRun } from "../tensor/create.js";
-import { accumulatorOf, type DType, describe } from "../tensor/dtype.js";
+import { accumulatorOf, type DType } from "../tensor/dtype.js";
 import { filled } from "../tensor/kernels.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { keep, scope } from "../tensor/scope.js";

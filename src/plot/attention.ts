@@ -1,5 +1,5 @@
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
-import { describe } from "../tensor/dtype.js";
 import { checkCells, Plot } from "./plot.js";
 import type { AttentionTrace } from "./trace.js";
 

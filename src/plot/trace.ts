@@ -1,11 +1,11 @@
 // Watches a translator's attention layers while it reads a sentence and its translation.
 import { noGrad } from "../autograd/mode.js";
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import type { TranslationModel } from "../models/index.js";
 import { writesAtOnce } from "../models/search.js";
 import { runAll } from "../tasks/batcher.js";
 import { Translator } from "../tasks/translator.js";
-import { describe } from "../tensor/dtype.js";
 import { scope } from "../tensor/scope.js";
 import { SPECIAL_IDS } from "../text/index.js";
 import { tidySource, tidyTarget } from "../text/spacing.js";

@@ -1,8 +1,8 @@
 // From what a user calls a model to the folder that holds it.
 import { existsSync, lstatSync, statSync } from "node:fs";
+import { describe } from "../checks/describe.js";
 import { checkFunction } from "../checks/options.js";
 import { currentSet } from "../io/file-set.js";
-import { describe } from "../tensor/dtype.js";
 import { has, jsonObject, readOptional, staysInside } from "./folder.js";
 import { type HubOptions, snapshotOf } from "./hub/cache.js";
 import { readConfig } from "./registry.js";
@@ -11,7 +11,7 @@ import { readConfig } from "./registry.js";
 const HUB_NAME = /^(?!.*(--|\.\.))(\w[\w.-]{0,95}\/)?\w[\w.-]{0,95}$/;
 
 /** Whether `model` is a path, which is never sent anywhere: it cannot be a name on the hub, or its first part exists. */
-export function isFolder(model: string): boolean {
+function isFolder(model: string): boolean {
   return !HUB_NAME.test(model) || lstatSync(model.split("/")[0], { throwIfNoEntry: false }) !== undefined;
 }
 

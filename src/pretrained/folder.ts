@@ -51,7 +51,7 @@ export function staysInside(name: string): boolean {
 }
 
 /** A name of a file or folder inside a model's. */
-export const innerName = z.string().refine(staysInside, {
+const innerName = z.string().refine(staysInside, {
   error: ({ input }) => `"${clip(String(input))}" is not a name inside the model's folder`,
 });
 

@@ -1,11 +1,11 @@
 // A pretrained model and its tokenizer, from a folder or a name on the hub.
 
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import type { PretrainedModel } from "../models/pretrained.js";
 import { type Checkpoint, Weights } from "../models/weights.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { checkWeightFormat, type WeightFormat } from "../nn/pack.js";
-import { describe } from "../tensor/dtype.js";
 import { releaseMemory } from "../tensor/memory.js";
 import { applyAdapter, readAdapterConfig } from "./adapter.js";
 import { openCheckpoint } from "./checkpoint.js";

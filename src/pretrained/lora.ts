@@ -1,5 +1,6 @@
 // LoRA (Hu et al., 2021): a frozen weight W acts as W + (α / r) B A, where only the thin matrices A and B are learned.
 import { noGrad } from "../autograd/mode.js";
+import { describe } from "../checks/describe.js";
 import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { PretrainedModel } from "../models/pretrained.js";
 import { Linear, Module, parameter } from "../nn/index.js";
@@ -7,7 +8,6 @@ import { smallParameter } from "../nn/linear.js";
 import { activate } from "../ops/activation.js";
 import { concat, type LinearOptions, linear } from "../ops/index.js";
 import { zeros } from "../tensor/create.js";
-import { describe } from "../tensor/dtype.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 

@@ -1,8 +1,8 @@
 // Text to ids and back, as `transformers` does it for a pretrained model.
 
+import { describe } from "../checks/describe.js";
 import { checkCount, checkOptions } from "../checks/options.js";
 import { isMessage, isText, isTextOrPair } from "../checks/text.js";
-import { describe } from "../tensor/dtype.js";
 import type { ChatMessage, chatRenderer } from "./tokenizer/chat.js";
 import type { Codec, Tokens } from "./tokenizer/codec.js";
 import { type Role, readTokenizerSettings, type Settings } from "./tokenizer/settings.js";

@@ -1,11 +1,12 @@
 // Making tensors.
 
+import { describe } from "../checks/describe.js";
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { addon, type HostArray } from "../native/addon.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { DTYPES } from "../native/launch.js";
 import { currentRecording, everyRun, ownedByRecording } from "../native/observers.js";
-import { checkValue, type DType, describe, isDType } from "./dtype.js";
+import { checkValue, type DType, isDType } from "./dtype.js";
 import { empty, mapInto, narrow } from "./kernels.js";
 import { checkShape, MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
 import { scope } from "./scope.js";

@@ -1,8 +1,6 @@
 import { describe } from "../checks/describe.js";
 import { DTYPES } from "../native/launch.js";
 
-export { describe };
-
 /** An element type. */
 export type DType = "float32" | "float64" | "bfloat16" | "int32" | "bool";
 

@@ -1,5 +1,5 @@
 // Shapes and strides: arithmetic on arrays of numbers, with no tensor in sight.
-import { describe } from "./dtype.js";
+import { describe } from "../checks/describe.js";
 
 /** The size of each axis, outermost first. */
 export type Shape = readonly number[];

@@ -1,9 +1,10 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
+import { describe } from "../checks/describe.js";
 import type { Device } from "../native/devices.js";
 import { activity } from "../native/launch.js";
 import { touchesGradient } from "../native/observers.js";
-import { type DType, describe, isFloating } from "./dtype.js";
+import { type DType, isFloating } from "./dtype.js";
 import { MAX_RANK, type Shape, show, sizeOf } from "./layout.js";
 import { mixable } from "./precision.js";
 import type { Storage } from "./storage.js";
