@@ -27,19 +27,19 @@ class MemoryPool {
   MemoryPool(Reserve reserve, Return give_back, Caching caching = Caching::Bounded)
       : reserve_(reserve), give_back_(give_back), caching_(caching) {}
   MemoryPool(const MemoryPool&) = delete;
-  ~MemoryPool() { trim(0); }
+  virtual ~MemoryPool() { trim(0); }
 
   // A cached block that fits, or one with no data.
-  Block reuse(size_t bytes);
+  virtual Block reuse(size_t bytes);
   // The same, but grows the pool if it must. Throws std::bad_alloc.
-  Block allocate(size_t bytes);
-  void release(Block block);
+  virtual Block allocate(size_t bytes);
+  virtual void release(Block block);
   // Gives cached blocks back to the system, largest first, until at most `keep` bytes are left.
   void trim(size_t keep);
   // Gives back the blocks that have lain unused since the last call; and all of them. Each returns their bytes.
-  size_t age();
-  size_t clear();
-  size_t cached_bytes() const { return cached_; }
+  virtual size_t age();
+  virtual size_t clear();
+  virtual size_t cached_bytes() const { return cached_; }
 
  private:
   // Four sizes between one power of two and the next, so that batches of nearly one size share their blocks.

@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "cpu/host.h"
+#include "cpu/region_pool.h"
 
 namespace heed::cpu {
 
@@ -37,14 +38,17 @@ std::vector<Build> usable_builds() {
 
 class Sequence final : public Program {
  public:
-  Sequence(Build build, std::vector<Kernel> kernels) : build_(build), kernels_(std::move(kernels)) {}
+  // A Kernel is as large as the largest kind, so each is kept as its own kind.
+  Sequence(Build build, const std::vector<Kernel>& kernels) {
+    const auto add = [&](const auto& own) { launches_.emplace_back([=] { build.launch(own); }); };
+    for (const Kernel& kernel : kernels) std::visit(add, kernel);
+  }
   void run() override {
-    for (const Kernel& kernel : kernels_) build_.launch(kernel);
+    for (const auto& launch : launches_) launch();
   }
 
  private:
-  Build build_;
-  std::vector<Kernel> kernels_;
+  std::vector<std::function<void()>> launches_;
 };
 
 class Cpu final : public Device {
@@ -56,13 +60,13 @@ class Cpu final : public Device {
   void download(void* host, const void* source, size_t bytes) override { std::memcpy(host, source, bytes); }
   void launch(const Kernel& kernel) override { build_.launch(kernel); }
   std::unique_ptr<Program> compile(std::vector<Kernel> kernels) override {
-    return std::make_unique<Sequence>(build_, std::move(kernels));
+    return std::make_unique<Sequence>(build_, kernels);
   }
   void synchronize() override {}
 
  private:
   Build build_;
-  MemoryPool memory_{reserve_host_memory, return_host_memory, kHostCaching};
+  RegionPool memory_;
 };
 
 }  // namespace

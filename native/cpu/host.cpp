@@ -70,11 +70,11 @@ Features detect() {
 }  // namespace
 
 #ifdef _WIN32
-void* reserve_host_memory(size_t bytes) { return _aligned_malloc(bytes, 64); }
+void* reserve_host_memory(size_t bytes) { return _aligned_malloc(bytes, bytes >= kHugePage ? kHugePage : 64); }
 void return_host_memory(Block block) { _aligned_free(block.data); }
+void discard_pages(Block pages) { VirtualAlloc(pages.data, pages.bytes, MEM_RESET, PAGE_READWRITE); }
 #else
 void* reserve_host_memory(size_t bytes) {
-  constexpr size_t kHugePage = 2 << 20;
   void* data = nullptr;
   if (posix_memalign(&data, bytes >= kHugePage ? kHugePage : 64, bytes) != 0) return nullptr;
 #ifdef MADV_HUGEPAGE
@@ -85,6 +85,14 @@ void* reserve_host_memory(size_t bytes) {
 }
 
 void return_host_memory(Block block) { std::free(block.data); }
+
+void discard_pages(Block pages) {
+#ifdef __APPLE__
+  madvise(pages.data, pages.bytes, MADV_FREE);
+#else
+  madvise(pages.data, pages.bytes, MADV_DONTNEED);
+#endif
+}
 #endif
 
 void return_free_pages() {

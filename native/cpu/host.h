@@ -13,9 +13,14 @@
 
 namespace heed::cpu {
 
-// The system's memory, aligned for any vector, for a MemoryPool to draw on.
+constexpr size_t kHugePage = 2 << 20;
+
+// The system's memory, for a MemoryPool to draw on. It is aligned for any vector, or if it is that large, to a huge
+// page.
 void* reserve_host_memory(size_t bytes);
 void return_host_memory(Block block);
+// Lets the system have the memory behind some whole huge pages of it, until they are next used.
+void discard_pages(Block pages);
 // Makes the C library hand the system what has been returned to it, of which it would keep the smaller blocks.
 void return_free_pages();
 

@@ -27,9 +27,27 @@ test("a passing peak goes back to the system once it has lain unused, or at once
     addon.ageMemory(0);
     return memory().cachedBytes / MiB;
   });
-  assert.equal(ages, [104, 4, 4]);
+  assert.equal(ages, [100, 4, 4]);
   assert.ok(process.memoryUsage.rss() < before + 30 * MiB);
   releaseMemory("cpu");
+  assert.is(memory().cachedBytes, 0);
+});
+
+test("blocks of sizes that keep changing share their memory, and none overlaps another", () => {
+  releaseMemory();
+  for (let rows = 128; rows > 0; rows -= 4) zeros([rows, 32_000]).dispose();
+  assert.is(memory().cachedBytes, 16 * MiB);
+  const held = new Map();
+  for (let i = 1; i <= 300; i++) {
+    const slot = (i * i) % 23;
+    const old = held.get(slot);
+    if (old) assert.ok(scope(() => old.x.eq(old.value).all().item()));
+    old?.x.dispose();
+    held.set(slot, { x: zeros([5000 + ((i * 7919) % 600_000)]).assign(i), value: i });
+    if (i % 50 === 0) releaseMemory();
+  }
+  for (const { x } of held.values()) x.dispose();
+  releaseMemory();
   assert.is(memory().cachedBytes, 0);
 });
 
