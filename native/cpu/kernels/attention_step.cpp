@@ -1,8 +1,9 @@
 // One query for each row and head, against keys that a table of places finds in a pool. Bound by reading the pool.
 //
-// A task takes all of a row's heads, which lie side by side there, a vector's worth of keys at a time. Those stay in L1
-// while each query of their group meets them. Where rows are too few to occupy the threads, their keys are dealt into
-// parts, which suits any number of heads and leaves each thread whole rows of the pool to read.
+// A task takes all of a row's heads, which lie side by side there, four keys at a time: few enough for the reads to be
+// sequential, and for keys that are a page apart to stay in L1 while each query of their group meets them. Where rows
+// are too few to occupy the threads, their keys are dealt into parts, which suits any number of heads and leaves each
+// thread whole rows of the pool to read.
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/rows.h"
 
@@ -25,7 +26,7 @@ HEED_INLINE Vec<T> sums_of(Vec<T> (&rows)[kLanes<T>]) {
 }
 
 // What a part leaves for each head: its weighted values, not yet divided, and then their maximum score and their sum.
-Index share_size(const AttentionStep& k) { return k.y.shape[2] + 2; }
+Index share_size(const AttentionStep& k) { return round_up(k.y.shape[2] + 2, kLanes<float>); }
 
 // Some of one row's keys. T is computed in, and S is what the pool stores.
 template <class T, class S>
@@ -46,31 +47,41 @@ class Part {
     if (k_.new_k && count_ > 0 && first_ + count_ == length_) append(k_.k, k_.new_k), append(k_.v, k_.new_v);
     const Index stride = round_up(count_, L);
     const Scratch<T> weights(heads_ * stride);
-    each_block(k_.k, [&](const S* const(&keys)[L], Index first, Index h) HEED_INLINE_LAMBDA {
+    const Scratch<T> products(heads_ * L * L);  // for each head, a vector for each of L keys, to be summed together
+    each_block(k_.k, [&](const S* const(&keys)[kKeys], Index first, Index h) HEED_INLINE_LAMBDA {
       const T* const query = k_.q.at<T>(b_, h);
-      Vec<T> dots[L] = {};
+      Vec<T> dots[kKeys] = {};
       along<T>(key_width_, [&](auto at) HEED_INLINE_LAMBDA {
         const Vec<T> q = at(query);
-#pragma GCC unroll 16
-        for (int j = 0; j < L; ++j) dots[j] += q * at(keys[j]);
+#pragma GCC unroll 4
+        for (int j = 0; j < kKeys; ++j) dots[j] += q * at(keys[j]);
       });
-      store(weights + h * stride + first, sums_of<T>(dots) * T(k_.scale));
+      T* const own = products + h * L * L;
+      const Index filled = first % L + kKeys;
+#pragma GCC unroll 4
+      for (int j = 0; j < kKeys; ++j) store(own + (first % L + j) * L, dots[j]);
+      if (filled < L && first + kKeys < count_) return;
+      Vec<T> all[L];
+#pragma GCC unroll 16
+      for (int j = 0; j < L; ++j) all[j] = j < filled ? load(own + j * L) : T(0);
+      store(weights + h * stride + first / L * L, sums_of<T>(all) * T(k_.scale));
     });
     for (Index h = 0; h < heads_; ++h) weigh(weights + h * stride, h, shares + h * share_size(k_));
-    each_block(k_.v, [&](const S* const(&values)[L], Index first, Index h) HEED_INLINE_LAMBDA {
+    each_block(k_.v, [&](const S* const(&values)[kKeys], Index first, Index h) HEED_INLINE_LAMBDA {
       T* const y = shares + h * share_size(k_);
-      const T* const own = weights + h * stride + first;
+      Vec<T> own[kKeys];
+      for (int j = 0; j < kKeys; ++j) own[j] = weights[h * stride + first + j];
       along<T>(value_width_, [&](auto at) HEED_INLINE_LAMBDA {
-        Vec<T> sums[2] = {first > 0 ? at(y) : T(0), T(0)};
-#pragma GCC unroll 16
-        for (int j = 0; j < L; ++j) sums[j % 2] += at(values[j]) * own[j];
-        at.set(y, sums[0] + sums[1]);
+        Vec<T> sum = first > 0 ? at(y) : T(0);
+#pragma GCC unroll 4
+        for (int j = 0; j < kKeys; ++j) sum += at(values[j]) * own[j];
+        at.set(y, sum);
       });
     });
   }
 
  private:
-  static constexpr int L = kLanes<T>;
+  static constexpr int L = kLanes<T>, kKeys = L < 4 ? L : 4;
 
   Index place(Index j) const { return *k_.places.at<int32_t>(b_, first_ + j); }
 
@@ -80,18 +91,22 @@ class Part {
     }
   }
 
-  // Calls f(rows, first key, head) for each L keys and each query head. Rows past the last key are zeros.
+  // Calls f(rows, first key, head) for each kKeys keys and each query head. Rows past the last key are zeros.
   template <class F>
   HEED_INLINE void each_block(const View& pool, F f) const {
-    const Index key_heads = pool.shape[1], group = heads_ / key_heads, width = pool.shape[2], step = pool.strides[1];
-    for (Index first = 0; first < count_; first += L) {
-      const Index live = least(L, count_ - first), coming = least(L, count_ - first - L);
-      const S *rows[L], *next[L];
-      for (int j = 0; j < L; ++j) rows[j] = j < live ? pool.at<S>(place(first + j)) : zeros_.get();
-      for (int j = 0; j < coming; ++j) next[j] = pool.at<S>(place(first + L + j));
+    const Index key_heads = pool.shape[1], group = heads_ / key_heads, step = pool.strides[1];
+    for (Index first = 0; first < count_; first += kKeys) {
+      // The next rows are asked for meanwhile: after the last keys, the first values.
+      const Index live = least(kKeys, count_ - first), ahead = first + kKeys < count_ ? first + kKeys : 0;
+      const View& later = ahead > 0 ? pool : k_.v;
+      const S *rows[kKeys], *next[kKeys];
+      for (int j = 0; j < kKeys; ++j) {
+        rows[j] = j < live ? pool.at<S>(place(first + j)) : zeros_.get();
+        next[j] = later.at<S>(place(least(ahead + j, count_ - 1)));
+      }
       for (Index g = 0; g < key_heads; ++g) {
-        for (int j = 0; j < coming; ++j) {
-          for (Index d = 0; d < width; d += 64 / sizeof(S)) __builtin_prefetch(next[j] + g * step + d, 0, 2);
+        for (Index d = 0; d < later.shape[2]; d += 64 / sizeof(S)) {
+          for (int j = 0; j < kKeys; ++j) __builtin_prefetch(next[j] + g * later.strides[1] + d);
         }
         for (Index h = g * group; h < (g + 1) * group; ++h) f(rows, first, h);
         for (int j = 0; j < live; ++j) rows[j] += step;
