@@ -96,6 +96,13 @@ class Call {
     this.ended = new Promise((resolve, reject) => ([this.#resolve, this.#reject] = [resolve, reject]));
   }
 
+  /** Counts itself among the lane's calls until it ends. */
+  waitIn(lane: Lane): void {
+    const leave = (): number => lane.calls--;
+    lane.calls++;
+    this.ended.then(leave, leave);
+  }
+
   countDown(): void {
     if (--this.left === 0) this.#resolve();
   }
@@ -143,9 +150,18 @@ interface Lane {
   more?: () => unknown;
   /** The lane that is due first takes the next step, and then stands back for as long as that took. */
   due: number;
+  /** How many calls wait for it, and the turns that others have taken while it had no batch. */
+  calls: number;
+  waited: number;
 }
 
-const laneFor = (work: Work, ...groups: Group<CallJob>[]): Lane => ({ work, groups, due: performance.now() - SLICE });
+const laneFor = (work: Work, ...groups: Group<CallJob>[]): Lane => ({
+  work,
+  groups,
+  due: performance.now() - SLICE,
+  calls: 0,
+  waited: 0,
+});
 
 function windowEnd(inputs: readonly unknown[], start: number): number {
   const last = Math.min(inputs.length, start + WINDOW.inputs);
@@ -160,7 +176,6 @@ export class Batcher {
   readonly #open = new Map<string, Lane>();
   readonly #arriving: Promise<unknown>[] = [];
   #budget: number;
-  #lastStart = 0;
   #serving = false;
 
   /** @param shared whether calls may come at any time, so that batches are sized for a step to fit a slice */
@@ -176,15 +191,17 @@ export class Batcher {
     signal?: AbortSignal,
   ): Promise<T[]> {
     signal?.throwIfAborted();
-    const [call, lane] = [new Call(), laneFor(work)];
+    const call = new Call();
+    let lane = laneFor(work);
     const windows: T[][] = [];
     const feed = async (start: number): Promise<void> => {
       const end = windowEnd(inputs, start);
       const items = await prepare(inputs.slice(start, end), start);
       windows.push(items);
       const group = new Group<CallJob>().add(items.map((item) => new CallJob(item, call)));
-      if (end - start === inputs.length && group.size <= this.#budget / 2) this.#join(work, group.jobs);
+      if (end - start === inputs.length && group.size <= this.#budget / 2) lane = this.#join(work, group.jobs);
       else this.#enter(lane, group);
+      if (start === 0) call.waitIn(lane);
       if (end === inputs.length) call.countDown();
       else lane.more = () => call.over || feed(end).catch(fail);
     };
@@ -196,10 +213,14 @@ export class Batcher {
     return windows.flat();
   }
 
-  #join(work: Work, jobs: CallJob[]): void {
-    const lane = this.#open.get(work.key);
-    if (lane && lane.groups[0].size < 4 * this.#budget) lane.groups[0].add(jobs);
-    else this.#open.set(work.key, this.#enter(laneFor(work), new Group<CallJob>().add(jobs)));
+  #join(work: Work, jobs: CallJob[]): Lane {
+    let lane = this.#open.get(work.key);
+    if (!lane || lane.groups[0].size >= 4 * this.#budget) {
+      lane = this.#enter(laneFor(work), new Group());
+      this.#open.set(work.key, lane);
+    }
+    lane.groups[0].add(jobs);
+    return lane;
   }
 
   #enter(lane: Lane, group: Group<CallJob>): Lane {
@@ -226,10 +247,12 @@ export class Batcher {
   #next(): Lane | undefined {
     const lanes: Lane[] = [];
     for (const lane of this.#lanes) if (lanes.push(lane) === MAX_LANES) break;
-    // A search cannot be joined once it has begun. The more are under way, the longer calls gather for the next.
+    // A search cannot be joined once it has begun, and a small one costs nearly as much as a large one. So a lane gathers
+    // calls for a round of steps for each call by which it is outnumbered.
     const running = lanes.filter(({ batch }) => batch);
-    const gathered = running.length === 0 || performance.now() - this.#lastStart >= SLICE * (running.length - 1) ** 2;
-    return (gathered ? lanes : running).sort((a, b) => a.due - b.due)[0];
+    const served = running.reduce((sum, { calls }) => sum + calls, 0);
+    const ready = lanes.filter((lane) => lane.batch || lane.waited++ >= (served - lane.calls) * running.length);
+    return ready.sort((a, b) => a.due - b.due)[0];
   }
 
   #turn(lane: Lane): void {
@@ -252,12 +275,11 @@ export class Batcher {
 
   #begin(lane: Lane): Batch {
     const { work, groups, more } = lane;
-    lane.more = undefined;
+    [lane.more, lane.waited] = [undefined, 0];
     more?.();
     if (this.#open.get(work.key) === lane) this.#open.delete(work.key);
     const jobs = groups[0].take(this.#budget, work);
     if (groups[0].jobs.length === 0) groups.shift();
-    if (jobs.length > 0) this.#lastStart = performance.now();
     const size = jobs.reduce((sum, { item }) => sum + item.size, 0);
     return {
       jobs,

@@ -62,6 +62,16 @@ test("a short call waits neither for a search under way nor for its neighbour in
   await Promise.all(endless.map((each) => rejects(each, { name: "AbortError" })));
 });
 
+test("callers who come back one by one gather into full batches", async () => {
+  const { call, log } = setUp((size) => size);
+  const sizes = Array.from({ length: 640 }, (_, i) => 14 + ((i * 7) % 20)).values();
+  const caller = async () => {
+    for (const size of sizes) await call([size]);
+  };
+  await Promise.all(Array.from({ length: 64 }, caller));
+  assert.ok(log.batches.length <= 640 / 24, `${log.batches.length} batches`);
+});
+
 test("an abort stops the steps, the batches and the preparing, and frees the batch", async () => {
   const { call, log } = setUp(() => Infinity);
   const controller = new AbortController();
