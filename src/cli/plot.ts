@@ -33,7 +33,8 @@ type TraceFlags = { target?: string; to?: string; revision?: string };
 async function trace(model: string, sentence: string, { target, to, revision }: TraceFlags): Promise<AttentionTrace> {
   const { traceAttention, tracePretrained } = await import("../plot/index.js");
   const { findModel } = await import("../pretrained/find.js");
-  const { isPretrained, Translator } = await import("../tasks/translator.js");
+  const { isPretrained } = await import("../pretrained/find.js");
+  const { Translator } = await import("../tasks/translator.js");
   const directory = await showingDownloads((onProgress) => findModel(model, { revision, onProgress }));
   if (await isPretrained(directory)) {
     const { loadPretrained } = await import("../pretrained/load.js");

@@ -3,7 +3,7 @@ import { mode } from "../autograd/mode.js";
 import { type Captured, captureOr } from "../capture/capture.js";
 import type { Device } from "../native/devices.js";
 import { cannotRepeat, currentRecording } from "../native/observers.js";
-import { KeyValueCache, type Module, SequenceLayout } from "../nn/index.js";
+import { KeyValueCache, Linear, type Module, SequenceLayout } from "../nn/index.js";
 import { type Indices, numbersIn, pack } from "../ops/packing.js";
 import { asIndices } from "../tensor/create.js";
 import { keep, scope } from "../tensor/scope.js";
@@ -28,6 +28,11 @@ export class CachedMemory {
   memoryLayout: SequenceLayout | undefined;
 
   constructor(encoded?: Memory) {
+    this.hold(encoded);
+  }
+
+  protected hold(encoded?: Memory): void {
+    this.memory?.dispose();
     this.memory = encoded && keep(encoded.memory);
     this.memoryLayout = encoded?.memoryLayout;
   }
@@ -63,9 +68,18 @@ export interface Decoder {
   /** A step is replayed only while the modules of `model` are of these classes, with no hooks. */
   model: Module;
   classes: ReadonlySet<unknown>;
+  encode?(ids: Tensor, layout: SequenceLayout): Tensor;
   hidden(ids: Tensor, pass: Pass): Tensor;
   logits(hidden: Tensor): Tensor;
+  /** For a sealed model: the state of a search that has ended, whose recordings will serve the next. */
+  spare?: DecodingState;
 }
+
+/** A text on its own that is no longer than this spends much of its time in JavaScript, and so is replayed. */
+export const SHORT = 128;
+
+/** A state is kept only while its cache is this small, in tokens. Larger ones spend little of their time in JavaScript. */
+const MOST_SPARE = 512;
 
 /** The classes of the modules in a model. */
 export function classesIn(model: Module): Set<unknown> {
@@ -76,23 +90,46 @@ export function classesIn(model: Module): Set<unknown> {
 export class DecodingState extends CachedMemory {
   readonly #decoder: Decoder;
   readonly #device: Device;
-  readonly #replay: Captured<[tokens: Tensor], Tensor>;
-  /** The memory of the last replay's logits, and how many held it before the caller did. */
-  #lent: { store: Tensor["store"]; holders: number } | undefined;
-  #copies = false;
+  /** Whether it will be kept for another search. Then even what a search does only once is worth recording. */
+  readonly #lasts: boolean;
+  readonly #encode: Captured<[ids: Tensor], Tensor> = captureOr((ids) => this.#encoded(ids, [0, ids.size]).memory);
+  readonly #first: Captured<[tokens: Tensor, memory?: object], Tensor> = captureOr((tokens) => this.#step(tokens));
+  readonly #later: Captured<[tokens: Tensor], Tensor>;
   #rows = 0;
 
-  /** @internal */
-  constructor(decoder: Decoder, device: Device, encoded?: Memory) {
-    super(encoded);
-    [this.#decoder, this.#device] = [decoder, device];
-    const plain = (module: Module): boolean =>
-      decoder.classes.has(module.constructor) && module.isPlain(module.constructor);
-    this.#replay = captureOr((tokens: Tensor) => {
-      if (currentRecording() && ![...decoder.model.namedModules().values()].every(plain))
+  /** @internal Encodes the sources, if there is an encoder. */
+  static start(decoder: Decoder, device: Device, sources: readonly ArrayLike<number>[]): DecodingState {
+    const lasts = decoder.model.sealed && sources.length === 1;
+    const state = (lasts && decoder.spare) || new DecodingState(decoder, device, lasts);
+    if (lasts) decoder.spare = undefined;
+    if (!decoder.encode) return state;
+    scope(() => {
+      const { ids: all, offsets } = pack(sources);
+      const ids = asIndices(decoder.model.constructor.name, "token ids", all, device);
+      if (!lasts || ids.size > SHORT) return state.hold(state.#encoded(ids, offsets));
+      state.hold({ memory: state.#encode(ids), memoryLayout: SequenceLayout.of(ids, { offsets }) });
+    });
+    return state;
+  }
+
+  private constructor(decoder: Decoder, device: Device, lasts: boolean) {
+    super();
+    [this.#decoder, this.#device, this.#lasts] = [decoder, device, lasts];
+    const { model, classes } = decoder;
+    // bfloat16 halves the cache, and loses a tenth of what the int8 products that fill it do.
+    const int8 = (module: Module): boolean => module instanceof Linear && module.packed?.format === "int8";
+    if (!mode.recording && [...model.namedModules().values()].some(int8)) this.cache.stored = "bfloat16";
+    const plain = (module: Module): boolean => classes.has(module.constructor) && module.isPlain(module.constructor);
+    this.#later = captureOr((tokens: Tensor) => {
+      if (currentRecording() && !model.sealed && ![...model.namedModules().values()].every(plain))
         cannotRepeat("call a user's module");
       return this.#step(tokens);
     });
+  }
+
+  #encoded(ids: Tensor, offsets: number[]): Memory {
+    const memoryLayout = SequenceLayout.of(ids, { offsets });
+    return { memory: this.#decoder.encode?.(ids, memoryLayout) as Tensor, memoryLayout };
   }
 
   #hidden(ids: Tensor, layout: SequenceLayout): Tensor {
@@ -106,32 +143,26 @@ export class DecodingState extends CachedMemory {
 
   #step(tokens: Tensor): Tensor {
     const ids = tokens.unsqueeze(1);
-    return this.#decoder.logits(this.#hidden(ids, SequenceLayout.of(ids, { cache: this.cache })).squeeze(1));
+    return this.#hidden(ids, SequenceLayout.of(ids, { cache: this.cache })).squeeze(1);
   }
 
-  /** A replay writes its logits where the last one did. A caller who keeps them gets those, and from then on copies. */
-  #replayed(tokens: Tensor): Tensor {
-    if (this.#lent && this.#lent.store.holders > this.#lent.holders) {
-      this.#replay.dispose();
-      [this.#lent, this.#copies] = [undefined, true];
-    }
-    const logits = this.#replay(tokens);
-    if (this.#copies) return logits.clone();
-    this.#lent = { store: logits.store, holders: logits.store.holders - 1 };
-    return logits;
+  #stepQuickly(ids: Tensor): Tensor {
+    const [{ cache, memory }, shrunk] = [this, ids.size < this.#rows && !this.#lasts];
+    this.#rows = ids.size;
+    // A batch that has shrunk will not grow back, and is likely to shrink again before a recording would pay.
+    if (shrunk) this.#later.dispose();
+    if (mode.recording || shrunk) return this.#step(ids);
+    if (!cache.empty) return this.#later(ids);
+    // The first pass also projects the memory, which a replayed encoder leaves in one place for each length.
+    return cache.capacity > 0 && memory?.store.borrowed ? this.#first(ids, memory.store) : this.#step(ids);
   }
 
   /** @internal Reads one more token for each row, and gives the logits of the next, [rows, vocabulary]. */
   step(tokens: Indices): Tensor {
     return scope(() => {
       const ids = asIndices("step", "token ids", tokens, this.#device);
-      // A batch that has shrunk will not grow back, and is likely to shrink again before a recording would pay.
-      const shrunk = ids.size < this.#rows;
-      if (shrunk) this.#replay.dispose();
-      this.#rows = ids.size;
-      // The first pass does what no later one will: it projects the memory.
-      const replays = !mode.recording && !this.cache.empty && !shrunk;
-      return this.cache.pass(() => (replays ? this.#replayed(ids) : this.#step(ids)));
+      // A replay overwrites its last result. So it stops short of the logits, which the caller may keep.
+      return this.cache.pass(() => this.#decoder.logits(this.#stepQuickly(ids)));
     });
   }
 
@@ -146,7 +177,13 @@ export class DecodingState extends CachedMemory {
   }
 
   override dispose(): void {
-    this.#replay.dispose();
+    if (this.#lasts && !this.#decoder.spare && this.cache.capacity <= MOST_SPARE) {
+      this.hold();
+      this.cache.rewind();
+      this.#decoder.spare = this;
+      return;
+    }
+    for (const captured of [this.#later, this.#first, this.#encode]) captured.dispose();
     super.dispose();
   }
 }

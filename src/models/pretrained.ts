@@ -1,13 +1,13 @@
 // What every pretrained model is: an encoder, a decoder or both, and a head. A family's file builds those.
 
 import { checkOptions } from "../checks/options.js";
-import { classesIn, type Decoder, DecodingState, type Memory, type Pass } from "../generate/replay.js";
+import { classesIn, type Decoder, DecodingState, type Pass } from "../generate/replay.js";
 import type { Device } from "../native/devices.js";
 import { type Embedding, type KeyValueCache, type LayoutOptions, Module, type SequenceLayout } from "../nn/index.js";
 import { layoutOf } from "../nn/layout.js";
 import { type Indices, where } from "../ops/index.js";
-import { numbersIn, pack } from "../ops/packing.js";
-import { arange, asIndices, tensor } from "../tensor/create.js";
+import { numbersIn } from "../ops/packing.js";
+import { arange, tensor } from "../tensor/create.js";
 import { sameShape, show } from "../tensor/layout.js";
 import { scope } from "../tensor/scope.js";
 import { checkIndices, type Tensor } from "../tensor/tensor.js";
@@ -88,6 +88,7 @@ export class PretrainedModel extends Module {
     this.#steps = {
       model: this,
       classes: classesIn(this),
+      encode: encoder && ((ids, layout) => this.#run(this.encoder as Stack, ids, { layout })),
       hidden: (ids, pass) => this.#run(this.decoder as Stack, ids, pass),
       logits: (y) => this.output?.forward(y),
     };
@@ -182,20 +183,12 @@ export class PretrainedModel extends Module {
     };
   }
 
-  #encode(encoder: Stack, sources: readonly ArrayLike<number>[]): Memory {
-    const packed = pack(sources);
-    const ids = asIndices(NAME, "token ids", packed.ids, this.device);
-    const layout = layoutOf(NAME, ids, { offsets: packed.offsets });
-    return { memory: this.#run(encoder, ids, { layout }), memoryLayout: layout };
-  }
-
   /** Encodes the sources, if it has an encoder. This and the methods below are what heed/generate asks of a model. */
   start(sources: readonly (ArrayLike<number> | null | undefined)[]): DecodingState {
     if (this.head !== "language") throw new Error(`${NAME}: this checkpoint has no head that writes text`);
-    const { encoder } = this;
     const lists = sources.map((each) => each ?? []);
-    const state = scope(() => new DecodingState(this.#steps, this.device, encoder && this.#encode(encoder, lists)));
-    if (!encoder && lists.some(({ length }) => length > 0)) this.#withSources.add(state);
+    const state = DecodingState.start(this.#steps, this.device, lists);
+    if (!this.encoder && lists.some(({ length }) => length > 0)) this.#withSources.add(state);
     return state;
   }
 

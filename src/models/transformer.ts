@@ -6,8 +6,6 @@ import { classesIn, type Decoder, DecodingState } from "../generate/replay.js";
 import { SequenceLayout, SinusoidalPositions, Transformer, type TransformerOptions } from "../nn/index.js";
 import { ACTIVATIONS } from "../ops/activation.js";
 import type { Indices } from "../ops/index.js";
-import { pack } from "../ops/packing.js";
-import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { type ModelKind, probability, type Sizes, size } from "./kind.js";
 import { type AttentionLayers, type PackedPairs, TranslationModel } from "./model.js";
@@ -45,6 +43,7 @@ export class TransformerModel extends TranslationModel<PackedPairs | TensorPairs
     this.#steps = {
       model: this,
       classes: classesIn(this),
+      encode: (ids, layout) => this.transformer.encoder.forward(this.#input(ids, layout), { layout }),
       hidden: (ids, { memory, ...pass }) =>
         this.transformer.decoder.forward(this.#input(ids, pass.layout), memory as Tensor, pass),
       logits: (y) => this.logits.forward(y),
@@ -76,13 +75,7 @@ export class TransformerModel extends TranslationModel<PackedPairs | TensorPairs
 
   /** Encodes the sources. This and the methods below are what heed/generate asks of a model. */
   start(sources: readonly ArrayLike<number>[]): DecodingState {
-    return scope(() => {
-      const packed = pack(sources);
-      const ids = this.ids(packed.ids);
-      const layout = SequenceLayout.of(ids, { offsets: packed.offsets });
-      const memory = this.transformer.encoder.forward(this.#input(ids, layout), { layout });
-      return new DecodingState(this.#steps, ids.device, { memory, memoryLayout: layout });
-    });
+    return DecodingState.start(this.#steps, this.embedding.device, sources);
   }
 
   /** Reads some tokens for each row in one pass, and gives the logits of the next, [rows, vocab]. */

@@ -1,7 +1,7 @@
 // The one way into attention for a layer. It picks the kernel: padded, packed, or a step against a cache.
 import { mode } from "../autograd/mode.js";
 import { checkFunction, checkOptions, refuseExtra } from "../checks/options.js";
-import { checkScores, type ScoreOptions } from "../ops/attention.js";
+import { checkOperands, checkScores, type ScoreOptions } from "../ops/attention.js";
 import { attentionStep } from "../ops/decoding.js";
 import { composite } from "../ops/fused.js";
 import { type AttentionOptions, attention, attentionWeights, packedAttention, where } from "../ops/index.js";
@@ -53,8 +53,9 @@ export function attend(q: Tensor, k: Tensor, v: Tensor, options: HeadOptions = {
     onWeights,
     ...scores
   } = checkOptions(OP, options, ATTEND_OPTIONS);
-  for (const x of [k, v]) checkTensor(OP, x);
-  checkFloating(OP, q, k, v);
+  // A cache may hold a memory's keys in a narrower type.
+  if (memoryLayout && cache?.stored) checkFloating(OP, q);
+  else checkOperands(OP, q, k, v);
   if (onWeights != null) checkFunction(`${OP}: onWeights`, onWeights);
   if (mask) checkTensor(`${OP}: mask`, mask);
   checkCache(OP, cache);
@@ -75,7 +76,7 @@ export function attend(q: Tensor, k: Tensor, v: Tensor, options: HeadOptions = {
     if (memoryLayout) return fromCache(cache, cache.memory(k, v, layout), q, [], call);
 
     const added = [k, v].map((x) => layoutFor(x, layout).flatten(x));
-    const past = cache.past(layout);
+    const past = cache.past(layout, stepping(call));
     past.check(added);
     if (past.table.columns > 0 || stepping(call)) return fromCache(cache, past, q, added, call);
     past.append(added);
@@ -192,7 +193,9 @@ function fromCache(cache: KeyValueCache, entry: CacheEntry, q: Tensor, added: Te
   }
   if (entry instanceof PastKeys) entry.append(added);
   const table = entry.pending as KeyTable;
-  const [queries, k, v] = [layout.pad(q), ...entry.unshare()].map(headsFirst);
+  const [queries, k, v] = [layout.pad(q), ...entry.unshare().map((x) => x.to(cache.stored ? q.dtype : x.dtype))].map(
+    headsFirst,
+  );
   const options = table.ragged
     ? aroundPadding(table, call)
     : { ...scores, mask: maskOf(call, layout.longest, table.columns) };

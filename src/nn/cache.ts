@@ -5,6 +5,7 @@ import { checkFunction, checkOptions, refuseExtra } from "../checks/options.js";
 import { cannotRepeat, everyRun, replayWhile } from "../native/observers.js";
 import { type Indices, numbersIn } from "../ops/packing.js";
 import { asIndices, uploadedEachRun } from "../tensor/create.js";
+import type { DType } from "../tensor/dtype.js";
 import { sameShape } from "../tensor/layout.js";
 import { callSynchronous, Holder, type Synchronous, scope } from "../tensor/scope.js";
 import { checkFloating, reads, type Tensor } from "../tensor/tensor.js";
@@ -21,6 +22,8 @@ const NAME = "KeyValueCache";
  * is the outermost `forward` under way, or a call of `pass`. What a pass adds counts only once it has returned.
  */
 export class KeyValueCache extends Holder {
+  /** @internal The type to hold keys and values in, if not their own. */
+  stored: DType | undefined;
   /** By the module that asked, in the order of its uses. */
   readonly #entries = new Map<object, CacheEntry[]>();
   /** A `forward` that was already under way when this cache was made is a loop around its passes. */
@@ -30,7 +33,7 @@ export class KeyValueCache extends Holder {
   #passing = false;
   #disposedInPass = false;
   /** In the pass under way: the tables that it has made, and their copies on the device. */
-  #extended: { from: KeyTable; by: SequenceLayout; to: KeyTable }[] = [];
+  #extended: { from: KeyTable; by: SequenceLayout; step: boolean; to: KeyTable }[] = [];
   readonly #uploaded = new Map<KeyTable, { entry: CacheEntry; table: Tensor }>();
 
   constructor() {
@@ -61,7 +64,18 @@ export class KeyValueCache extends Holder {
 
   /** @internal */
   get empty(): boolean {
-    return this.#entries.size === 0;
+    for (const [first] of this.#entries.values()) return first.table === KeyTable.EMPTY;
+    return true;
+  }
+
+  /** @internal The most tokens that a layer has room for. */
+  get capacity(): number {
+    return Math.max(0, ...this.#all().map(({ pools }) => pools[0].dims[0]));
+  }
+
+  /** @internal Forgets every key, but keeps the memory, so that recorded steps can serve another search. */
+  rewind(): void {
+    for (const entry of this.#all()) entry.table = KeyTable.EMPTY;
   }
 
   /** Runs `fn` as one pass, for code that is not a module's `forward`, or is only one step of it. */
@@ -126,22 +140,22 @@ export class KeyValueCache extends Holder {
     return made;
   }
 
-  #extend(from: KeyTable, by: SequenceLayout): KeyTable {
+  #extend(from: KeyTable, by: SequenceLayout, step = false): KeyTable {
     const same = (other: SequenceLayout): boolean =>
       other === by ||
       (other.longest === by.longest &&
         (["shape", "lengths", "firsts"] as const).every((key) => sameShape(other[key], by[key])));
-    let known = this.#extended.find((each) => each.from === from && same(each.by));
+    let known = this.#extended.find((each) => each.from === from && each.step === step && same(each.by));
     if (!known) {
-      known = { from, by, to: from.extended(by) };
+      known = { from, by, step, to: from.extended(by, step) };
       this.#extended.push(known);
     }
     return known.to;
   }
 
-  /** @internal Self-attention's entry, with the tokens of `layout` pending. */
-  past(layout: SequenceLayout): PastKeys {
-    const entry = this.#next(PastKeys, () => new PastKeys());
+  /** @internal Self-attention's entry, with the tokens of `layout` pending. In a `step`, the kernel will store them. */
+  past(layout: SequenceLayout, step: boolean): PastKeys {
+    const entry = this.#next(PastKeys, () => new PastKeys(this.stored));
     const { lengths } = entry.table;
     if (entry.table !== KeyTable.EMPTY) checkBatch(entry.table, layout);
     if (layout.countedFrom && lengths.some((length, row) => length !== (layout.countedFrom?.[row] ?? 0))) {
@@ -153,19 +167,17 @@ export class KeyValueCache extends Holder {
     if (layout.countedFrom && lengths.length === 0 && layout.countedFrom.some((length) => length > 0))
       throw unevenUse();
     everyRun(() => {
-      entry.pending = this.#extend(entry.table, layout);
+      entry.pending = this.#extend(entry.table, layout, step);
     });
     return entry;
   }
 
   /** @internal See `projectMemory`. */
   project(memory: Tensor, where: SequenceLayout, project: () => readonly Tensor[]): Tensor[] {
-    let first: KeyTable | undefined;
-    const entry = this.#next(MemoryKeys, () => {
-      first = this.#extend(KeyTable.EMPTY, where);
-      return new MemoryKeys(memory, where, project(), first);
-    });
-    if (!first) entry.check(memory, where);
+    const entry = this.#next(MemoryKeys, () => new MemoryKeys(this.stored));
+    const first = entry.table === KeyTable.EMPTY ? this.#extend(KeyTable.EMPTY, where) : undefined;
+    if (first) entry.fill(memory, where, project(), first);
+    else entry.check(memory, where);
     everyRun(() => {
       entry.pending = entry.table === KeyTable.EMPTY ? first : entry.table;
     });
@@ -197,10 +209,13 @@ export class KeyValueCache extends Holder {
     };
     this.#uploaded.set(pending, first);
     const capacity = entry.pools[0].shape[0];
+    const fits = (table: KeyTable): boolean => adds === 0 || table.taken - table.vacant.length + rows <= capacity;
+    const begins = entry.table === KeyTable.EMPTY;
     replayWhile(() => {
       const { table } = entry;
-      if (entry !== first.entry) return table === first.entry.table && table.taken + adds * rows <= capacity;
-      return table.lengths.length === rows && table.longest + adds <= room && table.taken + adds * rows <= capacity;
+      if (begins) return table === KeyTable.EMPTY;
+      if (entry !== first.entry) return table === first.entry.table && fits(table);
+      return table.lengths.length === rows && table.longest + adds <= room && fits(table);
     });
     return first.table;
   }

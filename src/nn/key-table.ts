@@ -1,5 +1,5 @@
-// Where a cache's keys lie. Each layer has a pool with a row for every token that it has seen, in the order that they
-// came, and nothing in it is ever moved. Reordering the batch changes only this table, which the layers share.
+// Where a cache's keys lie. Each layer has a pool with a row for each token, and nothing in it is ever moved. Reordering
+// the batch changes only this table, which the layers share. A step's tokens take the rows that it has left unused.
 import { longestOf } from "../ops/packing.js";
 import type { SequenceLayout } from "./layout.js";
 
@@ -10,6 +10,7 @@ export const PADDING = -1;
 export class KeyTable {
   static readonly EMPTY: KeyTable = new KeyTable(new Int32Array(0), [], 0, 0);
   #compact: Int32Array | undefined;
+  #vacant: number[] | undefined;
 
   private constructor(
     /** [rows, columns]. */
@@ -17,7 +18,7 @@ export class KeyTable {
     /** The real keys of each row. */
     readonly lengths: readonly number[],
     readonly columns: number,
-    /** The rows of the pool that are taken. */
+    /** The rows of the pool that have been written. */
     readonly taken: number,
   ) {}
 
@@ -29,16 +30,28 @@ export class KeyTable {
     return longestOf(this.lengths);
   }
 
-  /** With the tokens of `layout` added to the end of the pool, and as new columns. */
-  extended({ batch, shape, packed, longest, lengths, firsts }: SequenceLayout): KeyTable {
-    const columns = this.columns + longest;
+  /** Those of them that no row of the batch reads any more. Under beam search, that is most. */
+  get vacant(): readonly number[] {
+    if (this.#vacant) return this.#vacant;
+    const read = new Uint8Array(this.taken);
+    for (const place of this.places) if (place !== PADDING) read[place] = 1;
+    this.#vacant = [];
+    for (let place = 0; place < read.length; place++) if (!read[place]) this.#vacant.push(place);
+    return this.#vacant;
+  }
+
+  /** With the tokens of `layout` as new columns. They go to the end of the pool, but in a `step` first to vacant rows. */
+  extended({ batch, shape, packed, longest, lengths, firsts }: SequenceLayout, step: boolean): KeyTable {
+    const [columns, vacant] = [this.columns + longest, step ? this.vacant : []];
+    const placeOf = (token: number): number => vacant[token] ?? this.taken + token - vacant.length;
     const places = new Int32Array(batch * columns).fill(PADDING);
     for (let row = 0; row < batch; row++) {
       for (let j = 0; j < this.columns; j++) places[row * columns + j] = this.places[row * this.columns + j];
-      for (let i = 0; i < lengths[row]; i++) places[row * columns + this.columns + i] = this.taken + firsts[row] + i;
+      for (let i = 0; i < lengths[row]; i++) places[row * columns + this.columns + i] = placeOf(firsts[row] + i);
     }
     const total = lengths.map((length, row) => length + (this.lengths[row] ?? 0));
-    return new KeyTable(places, total, columns, this.taken + shape[0] * (packed ? 1 : shape[1]));
+    const added = shape[0] * (packed ? 1 : shape[1]);
+    return new KeyTable(places, total, columns, this.taken + Math.max(0, added - vacant.length));
   }
 
   /** With row i going on from row `parents[i]`. */

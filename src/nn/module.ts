@@ -25,6 +25,7 @@ export abstract class Module extends Branch {
   #setBy: object | undefined;
   #hooks: readonly ForwardHook[] = [];
   #wrapper: unknown;
+  #sealed = false;
 
   constructor() {
     super();
@@ -37,6 +38,7 @@ export abstract class Module extends Branch {
     const name = `${this.constructor.name}.forward`;
     // Each call frees its own temporaries, but not what it has stored in a field or inside one of its arguments.
     const value = (...args: unknown[]): unknown => {
+      if (this.#sealed) return asCall(name, this, undefined, () => forward.apply(this, args));
       const hooks = this.#hooks;
       const result = asCall(name, this, [this, args], () =>
         hooks.reduce(
@@ -62,7 +64,7 @@ export abstract class Module extends Branch {
 
   /** A recording that is being made holds only while this module keeps its hooks, children, parameters and settings. */
   #watch(hooks = this.#hooks): void {
-    if (!currentRecording()) return;
+    if (this.#sealed || !currentRecording()) return;
     const [{ forward }, same] = [this, unchanged(this)];
     replayWhile(() => this.#hooks === hooks && this.forward === forward && same());
   }
@@ -75,7 +77,7 @@ export abstract class Module extends Branch {
 
   /** True unless `eval` has been called, or a search is calling the model. Dropout acts only in training. */
   get training(): boolean {
-    if (!mode.training) return false;
+    if (this.#sealed || !mode.training) return false;
     const now = this.#training;
     if (currentRecording() !== this.#setBy) replayWhile(() => this.#training === now);
     return now;
@@ -98,6 +100,20 @@ export abstract class Module extends Branch {
   eval(): this {
     refuseExtra("Module.eval", arguments, 0);
     return this.train(false);
+  }
+
+  /**
+   * @internal For a model that only a task can reach, and whose modules store no tensor as they run. Nothing will change
+   * it, so its calls and their recordings need not watch it.
+   */
+  seal(): this {
+    for (const module of this.namedModules().values()) module.#sealed = true;
+    return this;
+  }
+
+  /** @internal */
+  get sealed(): boolean {
+    return this.#sealed;
   }
 
   /** Calls `hook` after each `forward`, until the function that this returns is called. */

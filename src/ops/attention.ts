@@ -35,10 +35,13 @@ export interface AttentionOptions extends ScoreOptions {
   keyLengths?: Indices;
 }
 
-/** Checks operands whose heads are on axis 1 and whose widths are last, and fills in the defaults. */
-export function checkScores(op: string, axes: string[], [q, k, v]: Tensor[], options: ScoreOptions): KernelSettings {
+export function checkOperands(op: string, q: Tensor, k: Tensor, v: Tensor): void {
   for (const x of [k, v]) checkTensor(op, x);
   checkFloating(op, q, k, v);
+}
+
+/** Checks the shapes of operands whose heads are on axis 1 and whose widths are last, and fills in the defaults. */
+export function checkScores(op: string, axes: string[], [q, k, v]: Tensor[], options: ScoreOptions): KernelSettings {
   const fail = (why: string): never => {
     throw new RangeError(`${op}: q ${show(q.shape)}, k ${show(k.shape)}, v ${show(v.shape)}: ${why}`);
   };
@@ -76,6 +79,7 @@ export function checkMask(op: string, mask: Tensor, q: Tensor, scores: readonly 
 
 export function checkAttention(op: string, q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): KernelSettings {
   checkOptions(op, options, [...SCORE_OPTIONS, "mask", "keyLengths"]);
+  checkOperands(op, q, k, v);
   const settings = checkScores(op, ["batch", "heads", "length", "width"], [q, k, v], options);
   const { mask, keyLengths } = options;
   if (mask) checkMask(op, mask, q, q.shape.with(3, k.shape[2]));

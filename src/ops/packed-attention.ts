@@ -3,7 +3,7 @@
 import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
 import { asIndices, tensor } from "../tensor/create.js";
 import { Tensor } from "../tensor/tensor.js";
-import { attentionTwin, checkMask, checkScores, SCORE_OPTIONS, type ScoreOptions } from "./attention.js";
+import { attentionTwin, checkMask, checkOperands, checkScores, SCORE_OPTIONS, type ScoreOptions } from "./attention.js";
 import { attentionKernel, type KernelSettings } from "./attention-kernel.js";
 import { composite, fused } from "./fused.js";
 import { checkedList, type Indices, lengthsOf, longestOf, numbersIn, pad, unpad } from "./packing.js";
@@ -88,6 +88,7 @@ const packedOp = fused((...[q, k, v, mask, settings]: Parameters<typeof packedTw
 export function packedAttention(q: Tensor, k: Tensor, v: Tensor, options: PackedAttentionOptions): Tensor {
   refuseExtra("packedAttention", arguments, 4);
   checkOptions(OP, options, KEYS);
+  checkOperands(OP, q, k, v);
   const settings = checkScores(OP, ["tokens", "heads", "width"], [q, k, v], options);
   return composite(() => {
     const packing = checkPacking(q, k, options);

@@ -56,3 +56,9 @@ export async function findModel(model: string, options: HubOptions = {}): Promis
     });
   }
 }
+
+/** Whether a folder holds a model in the hub's layout. Any other is taken for heed's own, whose loader says what it lacks. */
+export async function isPretrained(directory: string): Promise<boolean> {
+  if (has(directory, "adapter_config.json")) return true;
+  return (await readOptional(directory, "config.json", jsonObject))?.model_type !== undefined;
+}

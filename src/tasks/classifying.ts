@@ -2,13 +2,11 @@
 
 import { checkOptions } from "../checks/options.js";
 import { isTextOrPair } from "../checks/text.js";
-import { forInference } from "../nn/pack.js";
-import { loadPretrained } from "../pretrained/load.js";
 import type { TextOrPair } from "../pretrained/tokenizer.js";
 import type { Batcher } from "./batcher.js";
 import { checkInputs, checkSwitch, type ReadingOptions } from "./inputs.js";
 import type { Caller, ModelOptions } from "./protocol.js";
-import { contextOf, type Reading, readingsOf, readingWork, rowsOf } from "./reading.js";
+import { contextOf, loadForTask, type Reading, readingsOf, readingWork, rowsOf } from "./reading.js";
 import { type Entity, entitiesOf, type Label, type Window, windowsOf } from "./tagging.js";
 
 export interface Classifying {
@@ -29,7 +27,7 @@ function softmax(logits: number[]): number[] {
 }
 
 export async function load(name: string, options: ModelOptions, batcher: Batcher): Promise<Classifying> {
-  const pretrained = await loadPretrained(name, forInference(options));
+  const pretrained = await loadForTask(name, options);
   const { model, tokenizer } = pretrained;
   const { head, labels } = model;
   if (head !== "sequence" && head !== "tokens")

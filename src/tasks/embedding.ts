@@ -1,14 +1,12 @@
 // What an Embedder's thread and `heed embed` run.
 import { z } from "zod";
 import { checkOptions } from "../checks/options.js";
-import { forInference } from "../nn/pack.js";
 import { readOptional } from "../pretrained/folder.js";
-import { loadPretrained } from "../pretrained/load.js";
 import type { Batcher } from "./batcher.js";
 import { checkInputs, checkSwitch, type ReadingOptions } from "./inputs.js";
 import { readPooling } from "./pooling.js";
 import type { Caller, ModelOptions } from "./protocol.js";
-import { contextOf, type Reading, readingsOf, readingWork, rowsOf } from "./reading.js";
+import { contextOf, loadForTask, type Reading, readingsOf, readingWork, rowsOf } from "./reading.js";
 
 const textSchema = z.object({
   max_seq_length: z.int().min(3).nullish(),
@@ -31,7 +29,7 @@ export interface Embedding {
 }
 
 export async function load(name: string, options: ModelOptions, batcher: Batcher): Promise<Embedding> {
-  const pretrained = await loadPretrained(name, forInference(options));
+  const pretrained = await loadForTask(name, options);
   const { model, tokenizer, directory } = pretrained;
   if (model.encoderDecoder) throw new Error(`${name} is an encoder-decoder, which gives no embedding of a text`);
   const [text, settings] = await Promise.all([

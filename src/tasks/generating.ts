@@ -2,14 +2,12 @@
 
 import { checkCount, checkOptions } from "../checks/options.js";
 import { isMessage, isText } from "../checks/text.js";
-import { forInference } from "../nn/pack.js";
-import { loadPretrained } from "../pretrained/load.js";
 import type { ChatMessage } from "../pretrained/tokenizer/chat.js";
 import type { Batcher } from "./batcher.js";
 import { decodingOf } from "./generation-config.js";
 import { checkInputs, checkSwitch, InputError, type LimitOptions, type ReadingOptions } from "./inputs.js";
 import type { Caller, ModelOptions } from "./protocol.js";
-import { contextOf, tooLong } from "./reading.js";
+import { contextOf, loadForTask, tooLong } from "./reading.js";
 import { dealer, type Search } from "./searching.js";
 import { TextStream, textAfter } from "./streaming.js";
 
@@ -66,7 +64,7 @@ const isPrompt = (input: unknown): boolean =>
   isText(input) || (Array.isArray(input) && input.length > 0 && Array.from(input).every(isMessage));
 
 export async function load(name: string, options: ModelOptions, batcher: Batcher): Promise<Generating> {
-  const pretrained = await loadPretrained(name, forInference(options));
+  const pretrained = await loadForTask(name, options);
   const { model, tokenizer } = pretrained;
   if (!model.decoder || model.head !== "language") throw new Error(`${name} has no head that writes text`);
   const causal = !model.encoderDecoder;

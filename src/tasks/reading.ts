@@ -1,15 +1,25 @@
 // How the tasks give text to a pretrained model.
 import { noGrad } from "../autograd/mode.js";
 import { captureOr } from "../capture/capture.js";
+import { SHORT } from "../generate/replay.js";
 import type { ForwardOptions, PretrainedModel } from "../models/pretrained.js";
+import { forInference } from "../nn/pack.js";
 import { pack } from "../ops/packing.js";
-import type { Pretrained } from "../pretrained/load.js";
+import { loadPretrained, type Pretrained } from "../pretrained/load.js";
 import type { Encoding, PretrainedTokenizer, TextOrPair } from "../pretrained/tokenizer.js";
 import { tensor } from "../tensor/create.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
 import type { Item, Work } from "./batcher.js";
 import { InputError } from "./inputs.js";
+import type { ModelOptions } from "./protocol.js";
+
+/** A model that only a task will run. */
+export async function loadForTask(name: string, options: ModelOptions): Promise<Pretrained> {
+  const pretrained = await loadPretrained(name, forInference(options));
+  pretrained.model.seal();
+  return pretrained;
+}
 
 /** T5 was trained on so many tokens, though its positions have no end. */
 const USUAL_CONTEXT = 512;
@@ -42,9 +52,6 @@ export async function readingsOf(
     return { ids, typeIds, size: ids.length };
   });
 }
-
-/** A text on its own that is no longer than this spends more time in JavaScript than in kernels, and so is replayed. */
-const SHORT = 128;
 
 /** Tokens. Packed products need no more to run at full speed, and a layer's activations then stay in L3. */
 const CPU_BATCH = 512;

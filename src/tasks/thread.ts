@@ -13,6 +13,9 @@ const LOAD_KEYS = ["revision", "device", "weights", "threads", "onProgress", "si
 /** What may wait for an answer at one time. A call with no text counts as one. */
 const QUEUE = { texts: 1_000_000, characters: 250_000_000 };
 
+/** For the worker's new objects. Nearly all are gone within a step, and V8's own limit would keep 32 MiB for them. */
+const YOUNG_MB = 6;
+
 interface Waiting {
   settle(answer: { value: unknown } | { error: unknown }): void;
   onEvent?(event: never): void;
@@ -35,7 +38,7 @@ function abortsOf(signal: AbortSignal): Set<() => void> {
 /** A worker with a model. While no call is waiting, it lets the process exit. */
 export class Thread {
   // The program's own flags, such as --input-type, could keep a worker from starting.
-  readonly #worker = new Worker(WORKER, { execArgv: [] });
+  readonly #worker = new Worker(WORKER, { execArgv: [], resourceLimits: { maxYoungGenerationSizeMb: YOUNG_MB } });
   readonly #waiting = new Map<number, Waiting>();
   readonly #queued = { texts: 0, characters: 0 };
   readonly #exited: Promise<void>;

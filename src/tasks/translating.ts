@@ -1,21 +1,23 @@
 // Translation through a batcher: what an AsyncTranslator's thread and `heed translate` run.
 import { forInference } from "../nn/pack.js";
-import { findModel } from "../pretrained/find.js";
+import { findModel, isPretrained } from "../pretrained/find.js";
 import type { Batcher } from "./batcher.js";
 import type { Caller, ModelOptions } from "./protocol.js";
 import type { Search } from "./searching.js";
 import { type Engine, type TranslateOptions, type Translation, TranslationCall } from "./translation.js";
-import { isPretrained, Translator } from "./translator.js";
 
 /** Each kind of model imports only what it needs. */
 async function openEngine(name: string, { revision, onProgress, signal, ...options }: ModelOptions): Promise<Engine> {
   const directory = await findModel(name, { revision, onProgress, signal });
   if (await isPretrained(directory)) {
-    const { loadPretrained } = await import("../pretrained/load.js");
+    const { loadForTask } = await import("./reading.js");
     const { pretrainedEngine } = await import("./pretrained-translation.js");
-    return pretrainedEngine(name, await loadPretrained(directory, { ...options, onProgress, signal }));
+    return pretrainedEngine(name, await loadForTask(directory, { ...options, onProgress, signal }));
   }
+  const { Translator } = await import("./translator.js");
+  const { TransformerModel } = await import("../models/transformer.js");
   const translator = await Translator.load(directory, options);
+  if (translator.model instanceof TransformerModel) translator.model.seal();
   return {
     method: (...args) => translator.method(...args),
     sources: async (texts) => texts.map((text) => translator.source(text)),

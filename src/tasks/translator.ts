@@ -6,7 +6,7 @@ import { type Stepwise, search, translationLimit, writesAtOnce } from "../models
 import { checkDevice, type Device } from "../native/devices.js";
 import { checkWeightFormat, packWeights, type WeightFormat } from "../nn/pack.js";
 import { loadModel } from "../pretrained/directory.js";
-import { has, jsonObject, readOptional } from "../pretrained/folder.js";
+import { isPretrained } from "../pretrained/find.js";
 import { isBlank, type TrainedOn } from "../text/sentences.js";
 import { tidySource } from "../text/spacing.js";
 import type { Tokenizer } from "../text/tokenizer.js";
@@ -34,12 +34,6 @@ function checkSuits(op: string, model: TranslationModel, options: TranslateOptio
   } else if ((options.lengthPenalty ?? options.maxTokens) !== undefined) {
     throw new Error(`${op}: a nat model predicts the length, so it takes no length penalty and no limit on tokens`);
   }
-}
-
-/** Whether a folder holds a model in the hub's layout. Any other is taken for heed's own, whose loader says what it lacks. */
-export async function isPretrained(directory: string): Promise<boolean> {
-  if (has(directory, "adapter_config.json")) return true;
-  return (await readOptional(directory, "config.json", jsonObject))?.model_type !== undefined;
 }
 
 /** For a directory that does not say what its model was trained on. */

@@ -2,6 +2,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import * as assert from "uvu/assert";
+import { beamSearch } from "../../src/generate/index.js";
 import { concat, noGrad, scope, tensor } from "../../src/index.js";
 import { loadSafetensors } from "../../src/io/index.js";
 import { bart } from "../../src/models/bart.js";
@@ -10,6 +11,7 @@ import { gpt2 } from "../../src/models/gpt2.js";
 import { llama } from "../../src/models/llama.js";
 import { t5 } from "../../src/models/t5.js";
 import { unjoin, Weights } from "../../src/models/weights.js";
+import { calls } from "../../src/nn/calls.js";
 import { openCheckpoint } from "../../src/pretrained/checkpoint.js";
 import { assertClose, assertThrows, flat } from "../helpers.js";
 
@@ -219,6 +221,26 @@ export function familyCases(test, device) {
     }
     const { build } = await open("bert-classifier");
     assert.equal(flat(build({}, { labels: build().labels }).forward(ids)), flat(build().forward(ids)));
+  });
+
+  test("a sealed model replays one search's recordings in the next, and finds what a plain one does", async () => {
+    for (const name of ["t5", "marian", "llama"]) {
+      const { build } = await open(name);
+      const [plain, sealed] = [build(), build().seal()];
+      const prompt = plain.encoderDecoder ? undefined : (ids) => ids;
+      const search = (model, source, beam) => beamSearch(model, [source], { beam, prompt, eos: null, maxTokens: 4 })[0];
+      const sources = [3, 9, 3, 9, 3, 9].map((length, i) => Array.from({ length }, (_, j) => 3 + ((i + 5 * j) % 11)));
+      for (const [i, source] of sources.entries()) {
+        const [found, expected] = [sealed, plain].map((model) => search(model, source, i === 3 ? 1 : 3));
+        assert.equal(found.ids, expected.ids);
+        assertClose(found.score, expected.score, CLOSE);
+      }
+      assertThrows(() => search(sealed, [3, 4, 10 ** 6], 3), /out of range/);
+      for (const _ of [1, 2, 3]) assert.equal(search(sealed, sources[0], 3).ids, search(plain, sources[0], 3).ids);
+      const before = calls.begun;
+      search(sealed, sources[2], 3);
+      if (!prompt) assert.is(calls.begun - before, 4, "only the output layer is called");
+    }
   });
 
   test("more tokens than the model reads are refused, also by a replayed step, which then changes nothing", async () => {

@@ -367,4 +367,21 @@ test("keys or values that were changed after projectMemory are refused, not pass
   }
 });
 
+test("a step's keys take the places of beams that have ended", () => {
+  using cache = new KeyValueCache();
+  const step = (value) =>
+    noGrad(() =>
+      scope(() => {
+        const x = tensor([0, 1, 2, 3].map((row) => [[[value + row]]]));
+        return cache.pass(() => attend(x.mul(0), x, x, { cache })).data()[0];
+      }),
+    );
+  for (let i = 0; i < 200; i++) {
+    // Every row goes on from the first, whose values are 0, 1, … i.
+    assert.ok(Math.abs(step(i) - i / 2) < 1e-3);
+    cache.reorder([0, 0, 0, 0]);
+  }
+  assert.ok(cache.capacity < 400, `room for ${cache.capacity} of 800 keys`);
+});
+
 test.run();

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 import { beamSearch } from "../../src/generate/index.js";
-import { concat, manualSeed, memory, scope, tensor } from "../../src/index.js";
+import { concat, manualSeed, memory, noGrad, scope, tensor } from "../../src/index.js";
 import { ConvS2SModel, RnnModel, TransformerModel } from "../../src/models/index.js";
 import { packWeights } from "../../src/nn/index.js";
 import { loadPretrained, savePretrained } from "../../src/pretrained/index.js";
@@ -55,6 +55,27 @@ test("a packed model is never saved, moved or changed in part", async () => {
     /int8 weights run only on the CPU/,
   );
   await assertRejects(loadPretrained(join(ROOT, "gpt2"), { weights: "int4" }), /weights must be "packed" or "int8"/);
+});
+
+test("an int8 model decodes from a bfloat16 cache, which gives nearly the logits of one pass", async () => {
+  for (const name of ["t5", "llama"]) {
+    const [{ model }, int8] = await Promise.all(
+      ["packed", "int8"].map((weights) => loadPretrained(join(ROOT, name), { weights })),
+    );
+    const [source, ids] = [model.encoderDecoder ? [5, 6, 7] : [], [3, 4, 5, 6, 7]];
+    const ints = (row) => tensor([row], { dtype: "int32" });
+    const whole = model.encoderDecoder ? model.forward(ints(source), { target: ints(ids) }) : model.forward(ints(ids));
+    noGrad(() => {
+      const state = model.start([source]);
+      state.cache.stored = int8.model.start([source]).cache.stored;
+      assert.is(state.cache.stored, "bfloat16");
+      model.prefill(state, [ids.slice(0, 2)]);
+      model.prefill(state, [ids.slice(2, 4)]);
+      const error = errorOf(model.step(state, ids.slice(4)), whole.slice(1, -1));
+      assert.ok(error > 0 && error < 0.02, `${name}: ${error}`);
+      model.finish(state);
+    });
+  }
 });
 
 test.run();
