@@ -34,7 +34,9 @@ const normaliser = (name: string, centred: boolean) =>
     name,
     (context, input: Tensor, weight: Vector, bias: Vector, eps: number, residual?: Tensor, p: number = 0) => {
       const dtype = commonType(input.dtype, (residual ?? input).dtype);
-      const sum = residual && rows(empty(input.shape, input, dtype));
+      const value = empty(input.shape, input, dtype);
+      // Only backward reads the sum again.
+      const sum = residual && rows(context.needsGrad.includes(true) ? empty(input.shape, value) : value);
       const stream = p > 0 ? nextStream(input.device) : NO_STREAM;
       const mask = [p, ...stream];
       const x = context.save(sum ?? rows(input), residual ?? input);
@@ -42,7 +44,6 @@ const normaliser = (name: string, centred: boolean) =>
       const throughDropout = sum && context.save(sum, input);
       const gain = weight && context.save(contiguous(weight), weight);
       const statistics = context.save(empty([x.shape[0], 2], x, accumulatorOf(dtype)));
-      const value = empty(input.shape, x);
       const [from, plus] = residual ? [rows(input), rows(residual)] : [x];
       launch(
         "layerNorm",

@@ -71,22 +71,6 @@ HEED_INLINE void scale_row(S* to, const T* from, Index width, T factor) {
   along<T>(width, [=](auto at) { at.set(to, at(from) * factor); });
 }
 
-// exp(x · unit), for x ≤ 0. In float32 it is a power of 2, which is cheaper, and no finer than weights for S need.
-template <class S, class T>
-HEED_INLINE Vec<T> weight_of(Vec<T> x, T unit) {
-  if constexpr (kSingle<T>) {
-    constexpr T kRounder = 0x1.8p23f + kExponentBias<T>;  // as in Exponential
-    x = max(Vec<T>(T(-kExponentBias<T>)), x * (unit * T(M_LOG2E)));
-    const Vec<T> rounded = x + kRounder, r = x - (rounded - kRounder);
-    const Vec<T> power = typename Vec<T>::Raw(typename Vec<T>::Mask(rounded.raw) << kMantissaBits<T>);
-    // Minimax fits on |r| ≤ ½, good to 1e-04 and 9e-08.
-    if constexpr (std::is_same_v<S, BFloat16>) return power * polynomial(r, 1, 0.693282928, 0.242210969, 0.0550089309);
-    return power * polynomial(r, 1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272);
-  } else {
-    return exp_negative(x * unit);
-  }
-}
-
 // Up to kTileQueries queries of one head, to be scored against its keys a tile at a time.
 template <class T, class S>
 class QueryTile {

@@ -41,7 +41,12 @@ struct Task {
       if (accumulate) along<T>(columns, [=](auto at) { at.set(sums, at(sums) + at(to)); });
       if (narrow_operand.data) along<T>(columns, [&](auto at) { at.set(spare, at(narrow_operand.at(i))); });
       if (activation) activation(sums, sums, narrow_operand.data ? spare : sums, sums, columns);
-      along<T>(columns, [=](auto at) { at.set(to, at(sums)); });
+      along<T>(columns, [=, paired = paired](auto at) {
+        if constexpr (kPairs) {
+          if (paired && at.count == kLanes<T>) return store_pairs(reinterpret_cast<T*>(to + at.index), at(sums));
+        }
+        at.set(to, at(sums));
+      });
     }
   }
 };

@@ -7,23 +7,34 @@
 namespace heed::cpu::HEED_ISA {
 namespace {
 
+// Each pass ends by waiting for a sum across lanes, so it takes a few rows, whose waits overlap.
 template <class S, class T = Wide<S>>
-void forward(const LayerNorm& k, Index r) {
+void forward(const LayerNorm& k, Index begin, Index end) {
   const Index n = k.x.shape[1];
-  if (k.sum) dropout_row(k.sum.at<S>(r), k.x.at<S>(r), k.residual.at<S>(r), k.mask, r, 0, n);
-  const S* const x = (k.sum ? k.sum : k.x).at<S>(r);
-  const T *weight = k.weight.at<T>(), *bias = k.bias.at<T>(), origin = k.centred ? convert<T>(x[0]) : 0;
-  const T mean = k.centred ? sum_row<T>(n, [=](auto at) { return at(x) - origin; }) / n : 0;
-  const auto centred = [=](auto at) { return at(x) - origin - mean; };
-  const T variance = sum_row<T>(n, [=](auto at) { return centred(at) * centred(at); }) / n;
-  const T inverse = T(1 / ::sqrt(variance + k.epsilon));
-  along<T>(n, [=, y = k.y.at<S>(r)](auto at) {
-    Vec<T> v = centred(at) * inverse;
-    if (weight) v *= at(weight);
-    at.set(y, bias ? v + at(bias) : v);
+  const T *weight = k.weight.at<T>(), *bias = k.bias.at<T>();
+  const auto each_row = [&](auto f) HEED_INLINE_LAMBDA {
+    for (Index r = begin; r < end; ++r) {
+      const S* const x = (k.sum ? k.sum : k.x).at<S>(r);
+      f(r, x, k.centred ? convert<T>(x[0]) : 0, *k.statistics.at<T>(r, 0), *k.statistics.at<T>(r, 1));
+    }
+  };
+  for (Index r = begin; k.sum && r < end; ++r) {
+    dropout_row(k.sum.at<S>(r), k.x.at<S>(r), k.residual.at<S>(r), k.mask, r, 0, n);
+  }
+  each_row([&](Index, const S* x, T origin, T& mean, T&) {
+    mean = k.centred ? sum_row<T>(n, [=](auto at) { return at(x) - origin; }) / n : 0;
   });
-  *k.statistics.at<T>(r, 0) = mean;
-  *k.statistics.at<T>(r, 1) = inverse;
+  each_row([&](Index, const S* x, T origin, T mean, T& inverse) {
+    const auto centred = [=](auto at) { return at(x) - origin - mean; };
+    inverse = T(1 / ::sqrt(sum_row<T>(n, [=](auto at) { return centred(at) * centred(at); }) / n + k.epsilon));
+  });
+  each_row([&](Index r, const S* x, T origin, T mean, T inverse) {
+    along<T>(n, [=, y = k.y.at<S>(r)](auto at) {
+      Vec<T> v = (at(x) - origin - mean) * inverse;
+      if (weight) v *= at(weight);
+      at.set(y, bias ? v + at(bias) : v);
+    });
+  });
 }
 
 // With x̂ the normalised row and g = dy · weight: dx = (g − mean(g) − x̂ · mean(g x̂)) / deviation.
@@ -78,7 +89,10 @@ void backward(const LayerNormBackward& k) {
 void run(const LayerNorm& k) {
   if (k.x.shape[1] == 0) return;
   with_stored_type(k.x, [&](auto zero) {
-    parallel_each(k.x.shape[0], 3 * k.x.shape[1], [&](Index r) { forward<decltype(zero)>(k, r); });
+    parallel_ranges(k.x.shape[0], 3 * k.x.shape[1], [&](Index begin, Index end) {
+      const Index rows = ceil_div(2048, k.x.shape[1]);  // with their residuals and results, these fit L1
+      for (Index r = begin; r < end; r += rows) forward<decltype(zero)>(k, r, least(end, r + rows));
+    });
   });
 }
 

@@ -69,6 +69,11 @@ class Sweep {
     return row(i);
   }
 
+  static HEED_INLINE void store_words(T* to, V v) {
+    if constexpr (kPaired) return store_pairs(to, v);
+    store(to, v);
+  }
+
   // The chunk as the right operand of the logits' product, and of the weight gradient's. Ignored rows are zeros.
   void read_rows() {
     parallel_each(panels, W * width, [&](Index panel) {
@@ -104,10 +109,12 @@ class Sweep {
         Tile& own = found[tile];
         for (Index j = 0, r = panel * W; j < W; j += L, r += L) {
           V top = -kInfinity<T>, total = T(0), sum = T(0);
+#pragma GCC unroll 2
           for (Index i = 0; i < n; ++i) top = max(top, load(logits + i * W + j));
+#pragma GCC unroll 2
           for (Index i = 0; i < n; ++i) {
-            const V below = load(logits + i * W + j) - top, term = exp_negative(below);
-            total += below, sum += term, store(to + j * kClasses + i * L, term);
+            const V below = load(logits + i * W + j) - top, term = weight_of<S>(below);
+            total += below, sum += term, store_words(reinterpret_cast<T*>(to + j * kClasses + i * L), term);
           }
           store(own.top.of + r, top), store(own.total.of + r, total), store(own.sum.of + r, sum);
         }
@@ -167,8 +174,7 @@ class Sweep {
           const auto gradient = [&](Index i) HEED_INLINE_LAMBDA {
             const V g =
                 i < n ? load(from + j * kClasses + i * L) * scale - select(own == T(i), at_target, uniform) : V(T(0));
-            if constexpr (kPaired) store_pairs(across + i * kAcross, g);
-            if constexpr (!kPaired) store(across + i * kAcross, g);
+            store_words(across + i * kAcross, g);
             return g;
           };
           for (Index i = 0; i < n; i += kPer) store(right + i / kPer * W + j, word(i, gradient));

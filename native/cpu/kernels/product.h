@@ -30,6 +30,8 @@ template <class T>
 struct Panels {
   const T* data;
   Index row_stride, panel_stride = kTileColumns<T>;  // by default, side by side as in a plain matrix
+
+  const T* at(Index column) const { return data + column / kTileColumns<T> * panel_stride + column % kTileColumns<T>; }
 };
 
 // The cache lines that will be needed next. A product asks for one at each of its steps, so that none is waited for.
@@ -45,14 +47,15 @@ class Lookahead {
     if (m.column_stride != 1) m = m.transposed(), std::swap(rows, columns);
     if (m.column_stride != 1 || columns <= 0) return;
     if (m.row_stride == columns && rows > 0) columns *= rows, rows = 1;
+    const uint64_t first = reinterpret_cast<uintptr_t>(m.data), step = m.row_stride * sizeof(T);
+    // Rows that start at different places in a line may each reach into one more.
+    const Index lines = least(limit_ - end_, ((step % 64 ? 63 : first % 64) + columns * sizeof(T) + 63) / 64);
+    Vec<uint64_t> row = lane_numbers<uint64_t>() * uint64_t(64) + first;
     uint64_t* end = end_;
-    for (Index i = 0; i < rows; ++i) {
-      const uint64_t row = reinterpret_cast<uintptr_t>(m.at(i));
-      const Index lines = least(limit_ - end, ceil_div(row % 64 + columns * sizeof(T), 64));
-      for (Index line = 0; line < lines; line += kLanes<uint64_t>) {
-        store(end + line, lane_numbers<uint64_t>() * uint64_t(64) + uint64_t(row + 64 * line));
-      }
-      end += lines;
+    for (const uint64_t* const last = limit_ - lines; rows > 0 && end <= last; --rows, row += step, end += lines) {
+      store(end, row);
+#pragma GCC unroll 1
+      for (Index line = kLanes<uint64_t>; line < lines; line += kLanes<uint64_t>) store(end + line, row + 64 * line);
     }
     end_ = end;
   }

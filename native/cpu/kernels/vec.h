@@ -65,17 +65,39 @@ struct Vec {
 #undef HEED_COMPARISON
 };
 
-// Both give b if either is NaN.
+// Both give b if either is NaN. Beside a constant, GCC would make the portable code a comparison and a blend.
 template <class T>
 HEED_INLINE Vec<T> max(Vec<T> a, Vec<T> b) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (std::is_same_v<T, float>) return _mm256_max_ps(a.raw, b.raw);  // with a constant, GCC would blend
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, float>) return _mm512_maskz_max_ps(0xffff, a.raw, b.raw);
+#elif defined(__AVX2__)
+  if constexpr (std::is_same_v<T, float>) return _mm256_max_ps(a.raw, b.raw);
 #endif
   return a.raw > b.raw ? a.raw : b.raw;
 }
 template <class T>
 HEED_INLINE Vec<T> min(Vec<T> a, Vec<T> b) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, float>) return _mm512_maskz_min_ps(0xffff, a.raw, b.raw);
+#elif defined(__AVX2__)
+  if constexpr (std::is_same_v<T, float>) return _mm256_min_ps(a.raw, b.raw);
+#endif
   return a.raw < b.raw ? a.raw : b.raw;
+}
+
+// 2ⁿ · f(x − n), where n is the whole number nearest to x ≤ 127. Below the normal range it may give 0.
+template <class F>
+HEED_INLINE Vec<float> by_octave(Vec<float> x, F f) {
+#if defined(__AVX512F__)
+  constexpr int kNearest = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
+  return _mm512_maskz_scalef_ps(0xffff, f(Vec<float>(_mm512_maskz_reduce_ps(0xffff, x.raw, kNearest))).raw,
+                                _mm512_maskz_roundscale_ps(0xffff, x.raw, kNearest));
+#else
+  constexpr float kBiased = 0x1.8p23f + 127;  // adding this leaves n + 127 in the lowest bits
+  x = max(Vec<float>(-127.f), x);
+  const Vec<float> rounded = x + kBiased;
+  return f(x - (rounded - kBiased)) * Vec<float>::Raw(Vec<float>::Mask(rounded.raw) << 23);
+#endif
 }
 
 template <class T, size_t... Lane>
@@ -325,7 +347,7 @@ HEED_INLINE Vec<T> pair_up(Vec<T> a, Vec<T> b) {
 // Likewise, v as half a vector of pairs, each of two neighbouring lanes.
 template <class T>
 HEED_INLINE void store_pairs(T* p, Vec<T> v) {
-  typedef T Half __attribute__((vector_size(kVectorBytes / 2), aligned(alignof(T))));
+  typedef T Half __attribute__((vector_size(kVectorBytes / 2), aligned(alignof(BFloat16)), may_alias));
   asm("vcvtneps2bf16 %1, %0" : "=v"(*reinterpret_cast<Half*>(p)) : "v"(v.raw));
 }
 #else

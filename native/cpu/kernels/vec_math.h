@@ -104,6 +104,21 @@ HEED_INLINE Vec<T> exp_negative(Vec<T> x) {
   return e.power * e.excess + e.power;
 }
 
+// exp(x · unit), for x · unit ≤ 0. In float32 it is a power of 2, which is cheaper, and no finer than a result in S
+// needs. It errs by as much again as the rounding of x does.
+template <class S, class T>
+HEED_INLINE Vec<T> weight_of(Vec<T> x, T unit = 1) {
+  if constexpr (kSingle<T>) {
+    // Minimax fits on |r| ≤ ½, good to 1e-04 and 9e-08.
+    return by_octave(x * (unit * T(M_LOG2E)), [](Vec<T> r) HEED_INLINE_LAMBDA {
+      if constexpr (std::is_same_v<S, BFloat16>) return polynomial(r, 1, 0.693282928, 0.242210969, 0.0550089309);
+      return polynomial(r, 1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272);
+    });
+  } else {
+    return exp_negative(x * unit);
+  }
+}
+
 template <class T>
 HEED_INLINE Vec<T> exp(Vec<T> x) {
   // 2ⁿ is taken in two halves, so that the result overflows and underflows by itself.
@@ -123,6 +138,13 @@ HEED_INLINE Vec<T> exp_less_one(Vec<T> x) {
 template <class T>
 HEED_INLINE Vec<T> expm1(Vec<T> x) {
   return any(x > T(40)) ? select(x > T(40), exp(x), exp_less_one(x)) : exp_less_one(x);
+}
+
+// Unlike the definition in core/functions.h, this needs no power that could overflow.
+template <class T>
+HEED_INLINE Vec<T> sigmoid(Vec<T> x) {
+  const Vec<T> small = exp_negative(-abs(x));
+  return select(x < T(0), small, T(1)) / (small + T(1));
 }
 
 template <class T>
@@ -214,14 +236,25 @@ HEED_INLINE Vec<T> sqrt(Vec<T> x) {
   return load(lanes);
 }
 
+// erfc(x · unit), for x ≥ 0. It is t · P(t) · e^−z², with z = x · unit, t = 1 / (1 + z/2), and P fitted for least
+// relative error.
+HEED_INLINE Vec<float> erfc_tail(Vec<float> x, float unit) {
+  const Vec<float> t = 1.f / (x * (unit / 2) + 1.f);
+  return t * weight_of<float>(x * x, -unit * unit) *
+         polynomial(t, 0.28208196, 0.282461188, 0.242423229, 0.205592892, -0.0339713826, 0.289376969, -0.497607816,
+                    0.289832968, -0.060190059);
+}
+
+// The definition in core/functions.h, in fewer steps. Beyond 15 the tail is zero.
+HEED_INLINE Vec<float> gelu(Vec<float> x) {
+  const Vec<float> size = min(Vec<float>(15.f), abs(x));
+  return max(Vec<float>(0.f), x) - size * 0.5f * erfc_tail(size, float(M_SQRT1_2));
+}
+
 template <class T>
 HEED_INLINE Vec<T> erfc(Vec<T> x) {
   if constexpr (kSingle<T>) {
-    // For x ≥ 0, erfc x = t · P(t) · e^−x², with t = 1 / (1 + x/2) and P fitted for least relative error.
-    const Vec<T> t = T(1) / (max(x, -x) * T(0.5) + T(1));
-    const Vec<T> tail = t * exp_negative(-x * x) *
-                        polynomial(t, 0.28208196, 0.282461188, 0.242423229, 0.205592892, -0.0339713826, 0.289376969,
-                                   -0.497607816, 0.289832968, -0.060190059);
+    const Vec<T> tail = erfc_tail(abs(x), 1);
     return select(x < T(0), T(2) - tail, tail);
   } else {
     return by_lane([](double a) { return ::erfc(a); }, x);
