@@ -57,16 +57,16 @@ auto gemm(Reader& r) {
 // One that has at least `rows` rows, each as long as those of x.
 PackedMatrix packed_matrix(Reader& r, Index rows, const View& x) {
   using Format = PackedMatrix::Format;
-  constexpr Index W = PackedMatrix::kPanel;
+  constexpr Index W = PackedMatrix::kPanel, kGroup = PackedMatrix::kGroup;
   const PackedMatrix m{r.choice<Format>(), r.view("pdW", Types::Int32), r.optional("pbW"),
-                       whole_number(r.number(), 16, 1024)};
-  const Index depth = x.shape[1], each = Index(1) << int(m.format);
+                       whole_number(r.number(), kGroup, PackedMatrix::kLargestBlock)};
+  const Index depth = m.format == Format::Int8 ? round_up(x.shape[1], kGroup) : x.shape[1];
   const auto dense = [](const View& v) { return v.shape[2] == W && (v.shape[1] < 2 || v.strides[1] == W); };
-  require(x.dtype == DType::Float32 && dense(m.words) && rows <= W * m.words.shape[0] &&
-              m.words.shape[1] == ceil_div(depth, each) && (m.format != Format::BFloat16 || depth % 2 == 0),
+  require(x.dtype == DType::Float32 && dense(m.words) && rows <= W * m.words.shape[0] && depth > 0 &&
+              m.words.shape[1] << int(m.format) == depth && m.block % kGroup == 0,
           "a packed matrix does not fit");
   require(m.format == Format::Int8 ? m.scales && m.scales.dtype == DType::Float32 && dense(m.scales) &&
-                                         m.block % 16 == 0 && m.scales.shape[1] == ceil_div(depth, m.block)
+                                         m.scales.shape[1] == ceil_div(depth, m.block)
                                    : !m.scales,
           "a packed matrix's scales do not fit");
   return m;
@@ -84,8 +84,9 @@ auto unpack(Reader& r) {
 }
 
 auto packed_product(Reader& r) {
-  PackedProduct k{r.view("mN"), r.view("mK"), r.optional("O"), r.choice<Function>(), r.whole(), {}};
-  const Index end = k.first + k.y.shape[1];
+  PackedProduct k{r.view("mN"), r.view("mK"), r.optional("O"), r.choice<Function>(), r.flag(), r.whole(), {}};
+  const Index end = k.first + k.y.shape[1] * (1 + k.gated);
+  require(!k.gated || (k.first | k.y.shape[1]) % PackedMatrix::kPanel == 0, "a gate is not of whole panels");
   k.matrix = packed_matrix(r, end, k.x);
   require(k.y.dtype == DType::Float32 && (!k.bias || (k.bias.dtype == DType::Float32 && end <= k.bias.shape[0])),
           "an output or a bias does not fit");
@@ -183,7 +184,8 @@ Attention attention_arguments(Reader& r) {
               r.flag(),
               r.whole(),
               softcap(r),
-              dropout_mask(r)};
+              dropout_mask(r),
+              r.flag()};
   check_heads(k.q, k.k);
   const bool packed = k.query_offsets || k.key_offsets;
   const Index queries = packed ? k.max_queries : k.q.shape[2], keys = packed ? k.max_keys : k.k.shape[2];

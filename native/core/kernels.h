@@ -73,10 +73,10 @@ struct Gemm {
 Reduce sums_of(const Gemm& k);
 
 // A matrix w[n, k], laid out once for PackedProduct. words[p, d, 64] holds panels of 64 rows, each row down a column.
-// A word is one float32, two bfloat16s or four int8s, which are neighbours in k. Each `block` of a row's int8s has a
-// scale, in scales[p, b, 64].
+// A word is one float32, two bfloat16s that are neighbours in k, or four int8s. Those come in whole groups, as
+// cpu/kernels/int8.h makes them, and each `block` of a row has a scale, in scales[p, b, 64].
 struct PackedMatrix {
-  static constexpr Index kPanel = 64;
+  static constexpr Index kPanel = 64, kGroup = 64, kLargestBlock = 1024;
   enum class Format { Float32, BFloat16, Int8, Count } format;
   View words, scales;
   Index block;
@@ -97,10 +97,12 @@ struct Unpack {
   HEED_WIDENED(0)
 };
 
-// y[m, N] = activation(x[m, K] · matrixᵀ + bias), for the N rows of the matrix and of the bias from `first` on.
+// y[m, N] = activation(x[m, K] · matrixᵀ + bias), for the N rows of the matrix and of the bias from `first` on. If it
+// is `gated`, the activation's second argument is the same from the next N rows, and both are whole panels.
 struct PackedProduct {
   View y, x, bias;
   Function activation;
+  bool gated;
   Index first;
   PackedMatrix matrix;
   HEED_WIDENED(0)
@@ -224,6 +226,7 @@ struct Attention {
   Index window;         // unless 0, a query sees only keys fewer than so many places from its own
   double softcap;       // unless 0, cap(x) = softcap · tanh(x / softcap)
   DropoutMask dropout;  // over [sentences, h, max_queries, keys]
+  bool coarse = false;  // the products may round float32 operands to bfloat16
 };
 
 // Overwrites dq, dk and dv, whose last axes have stride 1, and adds to dmask, which may be broadcast.

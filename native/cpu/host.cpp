@@ -57,7 +57,7 @@ Features detect() {
   has.int8_quads = has.avx512 && all(extended.c, 11);
   const bool bfloat16 = has.avx512 && extended.a >= 1 && all(later.a, 5);
   has.fast_avx512_bf16 = bfloat16 && vendor.b != signature_INTEL_ebx;
-  has.amx = bfloat16 && all(extended.d, 22);
+  has.amx = bfloat16 && all(extended.d, 22) && all(extended.d, 25);
 #elif defined(__aarch64__) && defined(__APPLE__)
   has.int8_quads = true;
 #elif defined(__aarch64__) && defined(__linux__)

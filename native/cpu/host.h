@@ -67,7 +67,7 @@ struct Features {
 };
 const Features& features();
 
-// Whether AMX multiplies bfloat16 here. The first call asks the system to let this process use it.
+// Whether AMX multiplies bfloat16 and int8 here. The first call asks the system to let this process use it.
 bool has_amx();
 
 // The size of one core's level-2 cache.

@@ -1,9 +1,9 @@
 import { checkOptions, refuseExtra } from "../checks/options.js";
 import { checkActivation } from "../ops/activation.js";
-import { type Activation, gate } from "../ops/index.js";
+import type { Activation } from "../ops/index.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { Dropout } from "./basic.js";
-import { activated, type Linear, throughBoth, xavierLinear } from "./linear.js";
+import { activated, gated, type Linear, throughBoth, xavierLinear } from "./linear.js";
 import { Module } from "./module.js";
 import { checkChild, checkSizes, PART_OPTIONS } from "./options.js";
 
@@ -34,13 +34,13 @@ export class FeedForward extends Module {
   constructor(options: FeedForwardOptions = {}) {
     refuseExtra("FeedForward", arguments, 1);
     super();
-    const gated = this instanceof GatedFeedForward;
-    const name = gated ? "GatedFeedForward" : "FeedForward";
+    const hasGate = this instanceof GatedFeedForward;
+    const name = hasGate ? "GatedFeedForward" : "FeedForward";
     checkOptions(name, options, [...PART_OPTIONS, "inner", "outer"]);
-    const { dModel = 512, dFF = 2048, activation = gated ? "silu" : "relu", dropout = 0, bias = !gated } = options;
+    const { dModel = 512, dFF = 2048, activation = hasGate ? "silu" : "relu", dropout = 0, bias = !hasGate } = options;
     checkSizes(name, { dModel, dFF });
     this.activation = checkActivation(name, activation);
-    this.inner = checkChild(`${name}: inner`, options.inner) ?? xavierLinear(dModel, gated ? 2 * dFF : dFF, bias);
+    this.inner = checkChild(`${name}: inner`, options.inner) ?? xavierLinear(dModel, hasGate ? 2 * dFF : dFF, bias);
     this.outer = checkChild(`${name}: outer`, options.outer) ?? xavierLinear(dFF, dModel, bias);
     this.dropout = new Dropout(dropout);
   }
@@ -58,6 +58,6 @@ export class FeedForward extends Module {
 export class GatedFeedForward extends FeedForward {
   override forward(x: Tensor): Tensor {
     refuseExtra("GatedFeedForward.forward", arguments, 1);
-    return this.outer.forward(this.dropout.forward(gate(this.inner.forward(x), this.activation)));
+    return this.outer.forward(this.dropout.forward(gated(this.inner, x, this.activation)));
   }
 }

@@ -2,7 +2,7 @@
 // has been replaced or hooked, which is then called with x alone.
 
 import { checkOptions, refuseExtra } from "../checks/options.js";
-import { activate } from "../ops/activation.js";
+import { activate, gate } from "../ops/activation.js";
 import { feedForward } from "../ops/feed-forward.js";
 import {
   type Activation,
@@ -97,6 +97,12 @@ export function singleOutput(layer: Linear, x: Tensor): Tensor {
 /** A layer's outputs, activated. */
 export function activated(layer: Linear, x: Tensor, activation: Activation): Tensor {
   return layer.isPlain(Linear) ? layer.forward(x, { activation }) : activate(layer.forward(x), activation);
+}
+
+/** The `gate` of a layer's outputs. */
+export function gated(layer: Linear, x: Tensor, activation: Activation): Tensor {
+  const packed = layer.isPlain(Linear) && layer.packed;
+  return packed ? packed.gated(x, layer.bias, activation) : gate(layer.forward(x), activation);
 }
 
 /** outer(activation(inner(x))). */

@@ -82,7 +82,8 @@ export function attentionKernel(name: string): (...operands: Operands) => Tensor
     const bounds = [keyLengths, packing?.queryOffsets, packing?.keyOffsets];
     const saved = [y, statistics, q, k, v, mask && expand(mask, scores), ...bounds].map((x) => x && context.save(x));
     const stream = dropout > 0 ? nextStream(q.device) : NO_STREAM;
-    const forward: Argument[] = [...saved, ...longest, scale, causal, window, softcap, dropout, ...stream];
+    const coarse = v.store.coarseVersion === v.store.version;
+    const forward: Argument[] = [...saved, ...longest, scale, causal, window, softcap, dropout, ...stream, coarse];
     const operations = (): number =>
       2 * pairsScored(q, k, saved.slice(6), settings) * q.dims[1] * (q.dims[3] + v.dims[3]);
     countOperations(operations);

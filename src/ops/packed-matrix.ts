@@ -8,6 +8,7 @@ import { contiguous, converted, empty, functionId, reshape, rows } from "../tens
 import { show } from "../tensor/layout.js";
 import { keep, scope } from "../tensor/scope.js";
 import { checkFloating, checkIndices, type Tensor } from "../tensor/tensor.js";
+import { type Activation, gate } from "./activation.js";
 import { composite } from "./fused.js";
 import { checkLinearOptions, type LinearOptions, linear } from "./matmul.js";
 
@@ -21,13 +22,11 @@ const FORMATS = {
 /** How a packed matrix holds its values. */
 export type PackedFormat = keyof typeof FORMATS;
 
-/** The rows in a panel. */
-const PANEL = 64;
+/** The rows in a panel, and the values of a row that int8 mixes together. */
+const [PANEL, GROUP] = [64, 64];
 
-/**
- * The values that are summed together, and in int8 share a scale. Larger blocks are quicker, but let one outlier spoil more of its neighbours.
- */
-const BLOCK = 128;
+/** The most values that are summed together, and in int8 share a scale. Larger blocks are quicker, and less exact. */
+const BLOCKS = { float32: 128, bfloat16: 128, int8: 1024 };
 
 /** A weight, [outputs, inputs], as the packed kernels read it. */
 export class PackedMatrix {
@@ -35,19 +34,22 @@ export class PackedMatrix {
   readonly format: PackedFormat;
   readonly #words: Tensor;
   readonly #scales: Tensor | undefined;
+  readonly #block: number;
 
   /** `weight` is float32, on the CPU. */
   constructor(weight: Tensor, format: PackedFormat) {
     const [outputs, inputs] = weight.shape;
     [this.shape, this.format] = [weight.shape, format === "bfloat16" && inputs % 2 ? "float32" : format];
-    const panels = Math.ceil(outputs / PANEL);
-    this.#words = keep(empty([panels, Math.ceil(inputs / FORMATS[this.format]), PANEL], weight, "int32"));
-    this.#scales = format === "int8" ? keep(empty([panels, Math.ceil(inputs / BLOCK), PANEL], weight)) : undefined;
+    const [panels, groups] = [Math.ceil(outputs / PANEL), Math.ceil(inputs / GROUP)];
+    const depth = format === "int8" ? groups * GROUP : inputs;
+    this.#block = GROUP * Math.ceil(groups / Math.ceil(inputs / BLOCKS[format]));
+    this.#words = keep(empty([panels, depth / FORMATS[this.format], PANEL], weight, "int32"));
+    this.#scales = format === "int8" ? keep(empty([panels, Math.ceil(depth / this.#block), PANEL], weight)) : undefined;
     scope(() => launch("pack", rows(weight), ...this.#arguments()));
   }
 
   #arguments(): (Tensor | number | undefined)[] {
-    return [Object.keys(FORMATS).indexOf(this.format), this.#words, this.#scales, BLOCK];
+    return [Object.keys(FORMATS).indexOf(this.format), this.#words, this.#scales, this.#block];
   }
 
   /** The rows that `ids` name, as [...ids.shape, inputs]. */
@@ -62,26 +64,36 @@ export class PackedMatrix {
 
   /** `linear` with this weight. Its twin, which also gives the gradients, multiplies by the unpacked rows. */
   linear(x: Tensor, bias: Tensor | undefined, options: LinearOptions = {}): Tensor {
+    const { activation = "copy", outputs = [0, this.shape[0]] } = checkLinearOptions(options, this);
+    return composite(() =>
+      this.#kernelTakes(x, bias)
+        ? this.#product(x, bias, activation, outputs)
+        : linear(x, this.rows(arange(this.shape[0])), bias, options),
+    );
+  }
+
+  /** The `gate` of that product, in its epilogue where each half is whole panels. */
+  gated(x: Tensor, bias: Tensor | undefined, activation: Activation): Tensor {
+    return composite(() =>
+      this.#kernelTakes(x, bias) && this.shape[0] % (2 * PANEL) === 0
+        ? this.#product(x, bias, `${activation}Gated`, [0, this.shape[0] / 2], true)
+        : gate(this.linear(x, bias), activation),
+    );
+  }
+
+  #kernelTakes(x: Tensor, bias: Tensor | undefined): boolean {
     checkFloating("linear", x, bias);
     if (x.shape.at(-1) !== this.shape[1])
       throw new RangeError(`linear: x ${show(x.shape)} and weight ${show(this.shape)} must be [..., in] and [out, in]`);
-    const { activation = "copy", outputs: [from, to] = [0, this.shape[0]] } = checkLinearOptions(options, this);
-    const differentiated = mode.recording && (x.requiresGrad || bias?.requiresGrad);
-    return composite(() => {
-      if (!mode.fused || differentiated) return linear(x, this.rows(arange(this.shape[0])), bias, options);
-      const y = empty(x.shape.with(-1, to - from), x, "float32");
-      const input = rows(converted(x, "float32"));
-      countOperations(() => 2 * y.size * this.shape[1]);
-      launch(
-        "packedProduct",
-        rows(y),
-        input,
-        bias && contiguous(bias),
-        functionId(activation),
-        from,
-        ...this.#arguments(),
-      );
-      return y;
-    });
+    return mode.fused && !(mode.recording && (x.requiresGrad || bias?.requiresGrad));
+  }
+
+  #product(x: Tensor, bias: Tensor | undefined, then: string, [from, to]: readonly number[], gated = false): Tensor {
+    const y = empty(x.shape.with(-1, to - from), x, "float32");
+    const operands = [rows(y), rows(converted(x, "float32")), bias && contiguous(bias)];
+    countOperations(() => (gated ? 4 : 2) * y.size * this.shape[1]);
+    launch("packedProduct", ...operands, functionId(then), gated, from, ...this.#arguments());
+    if (this.#scales) y.store.coarseVersion = y.store.version;
+    return y;
   }
 }

@@ -36,6 +36,8 @@ export class Storage {
   learned = false;
   rounded: Storage | undefined;
   roundedVersion = -1;
+  /** The version at which it held a product of int8, which is less exact than bfloat16. */
+  coarseVersion = -1;
   /** Whether it may serve another tensor once it is let go. Not if a recording would take that one for this. */
   reusable: boolean;
   readonly #loan: { lender: Lender; block: Block } | undefined;

@@ -1,7 +1,19 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
 
-import { arange, linear, manualSeed, noGrad, rand, randn, setThreads, tensor, unfused } from "../../src/index.js";
+import {
+  arange,
+  attention,
+  gate,
+  linear,
+  manualSeed,
+  noGrad,
+  rand,
+  randn,
+  setThreads,
+  tensor,
+  unfused,
+} from "../../src/index.js";
 import { PackedMatrix } from "../../src/ops/packed-matrix.js";
 import { assertClose, assertThrows, flat } from "../helpers.js";
 
@@ -47,37 +59,86 @@ test("weights that were bfloat16 give the same bits whether or not they are wide
   assertClose(narrow, wide, EXACT);
 });
 
-/** Whole numbers with ±127 among every 16, so that each block's scale is 1 and rounding changes nothing. */
-const bytes = (rows, columns, value) =>
-  Array.from({ length: rows }, (_, i) =>
-    Array.from({ length: columns }, (_, j) => (j % 16 ? value(i, j) : i % 2 ? -127 : 127)),
-  );
+/** The row that int8's mixing turns into `bytes`, which are whole groups of 64. Every step is exact in float32. */
+const unmixed = (bytes) =>
+  bytes.map((_, k) => {
+    const [first, i] = [k - (k % 64), k % 64];
+    const sign = (j) => (-1) ** ((i & j).toString(2).replaceAll("0", "").length + (i ** 3 % 67));
+    return bytes.slice(first, first + 64).reduce((sum, byte, j) => sum + (sign(j) * byte) / 8, 0);
+  });
 
 test("int8 gives the exact integer product, also where 16-bit sums would saturate", () => {
   const draws = flat(rand([1009])).map((x) => Math.floor(255 * x) - 127);
-  const patterns = [
-    () => 127,
-    () => -127,
-    (i, j) => ((i + j) % 2 ? 127 : -127),
-    (i, j) => draws[(31 * i + 7 * j) % 1009],
-  ];
-  for (const [rows, inputs, outputs] of SHAPES.slice(0, -1)) {
-    for (const [i, pattern] of patterns.entries()) {
-      const [x, w] = [bytes(rows, inputs, pattern), bytes(outputs, inputs, patterns[i > 0 && i < 3 ? 0 : i])];
-      const expected = x.map((a) => w.map((b) => a.reduce((sum, each, k) => sum + each * b[k], 0)));
-      assertClose(new PackedMatrix(tensor(w), "int8").linear(tensor(x)), expected, EXACT);
+  // ±127 stands in every group, so that each scale is 1 and rounding changes nothing.
+  const drawn = (i) => (j) => (j % 64 ? draws[(31 * i + 7 * j) % 1009] : 127);
+  const patterns = [() => 127, () => -127, (j) => (j % 2 ? 127 : -127), ...[1, 2, 3, 4].map(drawn)];
+  for (const [rows, inputs, outputs] of [
+    [1, 64, 1],
+    [2, 128, 65],
+    [5, 1024, 64],
+    [7, 384, 130],
+    [1, 576, 700],
+    [33, 1088, 70],
+    [401, 64, 200],
+  ]) {
+    const bytes = patterns.map((pattern) => Array.from({ length: inputs }, (_, j) => pattern(j)));
+    const products = bytes.map((a) => bytes.map((b) => a.reduce((sum, each, k) => sum + each * b[k], 0)));
+    const cycled = (list, length) => Array.from({ length }, (_, i) => list[i % list.length]);
+    const [x, w] = [rows, outputs].map((count) => tensor(cycled(bytes.map(unmixed), count)));
+    const packed = new PackedMatrix(w, "int8");
+    const expected = cycled(products, rows).map((row) => cycled(row, outputs).map(Math.fround));
+    assertClose(packed.linear(x), expected, EXACT);
+    assertClose(packed.rows(arange(outputs)), w, EXACT);
+  }
+});
+
+const relativeError = (found, expected) => found.sub(expected).norm().div(expected.norm()).item();
+
+// Rounding to 127 steps of a largest value of 3.5 deviations errs by 0.8%, in each operand.
+test("int8 is close at any shape, with a bias, an activation and a range of outputs", () => {
+  for (const [rows, inputs, outputs] of SHAPES.slice(1, -1)) {
+    const [x, weight, bias] = [randn([rows, inputs + 3]).slice(1, 3), randn([outputs, inputs]), randn([outputs])];
+    const packed = new PackedMatrix(weight, "int8");
+    assert.ok(relativeError(packed.rows(arange(outputs)), weight) < 0.01);
+    for (const options of [{}, { activation: "gelu", outputs: [outputs >> 1, outputs] }])
+      assert.ok(relativeError(packed.linear(x, bias, options), linear(x, weight, bias, options)) < 0.015);
+  }
+});
+
+test("in int8 neither an outlier nor a mean swamps the other values", () => {
+  const [x, weight] = [randn([13, 512]), randn([100, 512])];
+  // Neither reaches the true product. Rounded as they stand, the values beside the outlier would err by a tenth.
+  const [outlier, mean] = [x.add(arange(512).eq(0).to("float32").mul(50)), x.add(3)];
+  const blind = weight.sub(weight.slice(1, 1).mean(1, { keepDims: true }));
+  blind.slice(1, 0, 1).assign(0);
+  const packed = new PackedMatrix(blind, "int8");
+  for (const input of [outlier, mean]) assert.ok(relativeError(packed.linear(input), linear(x, blind)) < 0.035);
+});
+
+test("a gate in the epilogue gives what one after the product does", () => {
+  for (const [rows, inputs, outputs] of [...SHAPES, [1, 70, 128], [45, 130, 640]].filter(([, , n]) => n % 2 === 0)) {
+    const [x, weight, bias] = [randn([rows, inputs]), randn([outputs, inputs]), randn([outputs])];
+    for (const format of ["float32", "bfloat16", "int8"]) {
+      const packed = new PackedMatrix(weight, format);
+      assertClose(packed.gated(x, bias, "silu"), gate(packed.linear(x, bias), "silu"), EXACT);
     }
   }
 });
 
-test("int8 rounds both operands in blocks, so an outlier spoils only its own", () => {
-  const [x, weight, bias] = [randn([13, 512]), randn([100, 512]), randn([100])];
-  x.slice(1, 0, 1).assign(1000);
-  weight.slice(1, 0, 128).assign(0);
-  const packed = new PackedMatrix(weight, "int8");
-  assertClose(packed.rows(arange(100)), weight, { atol: 5 / 254, rtol: 0 });
-  const [found, expected] = [packed.linear(x, bias), linear(x, weight, bias)];
-  assert.ok(found.sub(expected).pow(2).sum().div(expected.pow(2).sum()).sqrt().item() < 0.012);
+test("attention may round to bfloat16 what int8 gave it, and nothing else", () => {
+  for (const [length, width] of [
+    [1, 5],
+    [15, 32],
+    [131, 21],
+  ]) {
+    const [x, weight] = [randn([2, length, 40]), randn([6 * width, 40]).div(40 ** 0.5)];
+    const attended = (y) =>
+      attention(...y.reshape([2, length, 6, width]).transpose(1, 2).chunk(3, 1), { causal: true });
+    const error = (y) => relativeError(attended(y).to("float64"), attended(y.to("float64")));
+    const [exact, coarse] = ["float32", "int8"].map((format) => new PackedMatrix(weight, format).linear(x));
+    assert.ok(error(exact) < 1e-6 && error(coarse) < 2 ** -8);
+    assert.ok(error(coarse.assign(exact)) < 1e-6);
+  }
 });
 
 test("a row's result is the same alone and in any batch, and only its own NaN or infinity reaches it", () => {

@@ -139,8 +139,8 @@ class Backward {
   Index written_ = 0;  // how many rows of this head's dk and dv hold sums so far
   const Index key_width_ = f_.q.shape[3], value_width_ = f_.v.shape[3];
   const Scratch<T> weights_{kTile}, slopes_{kTile}, factors_{kTile}, cap_slopes_{f_.softcap > 0 ? kTile : 0};
-  RightSide<T, S> dy_rows_{kTileQueries, value_width_}, dy_transposed_{value_width_, kTileQueries};
-  RightSide<T, S> q_rows_{kTileQueries, key_width_}, k_rows_{kTileKeys, key_width_};
+  RightSide<T, S> dy_rows_{f_, kTileQueries, value_width_}, dy_transposed_{f_, value_width_, kTileQueries};
+  RightSide<T, S> q_rows_{f_, kTileQueries, key_width_}, k_rows_{f_, kTileKeys, key_width_};
   const Scratch<T> dy_row_{round_up(value_width_, kLanes<T>)};
   // A gradient in bfloat16 is summed apart, and rounded when it is whole.
   const bool rounds_keys_ = k_.dk.dtype == DType::BFloat16;

@@ -75,7 +75,7 @@ class Forward {
 
   const Attention& k_;
   const Index width_ = k_.v.shape[3], stride_ = round_up(width_, kLanes<T>);
-  RightSide<T, S> values_{kTileKeys, width_};
+  RightSide<T, S> values_{k_, kTileKeys, width_};
   const Scratch<T> sum_tile_{kTileQueries * stride_};
   const Scratch<T> weight_tile_{kTileKeys * kTileQueries}, factor_tile_{kTileKeys * kTileQueries};
   T *const weights_ = weight_tile_, *const factors_ = factor_tile_;

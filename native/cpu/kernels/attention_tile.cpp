@@ -63,7 +63,7 @@ QueryTile<T, S>::QueryTile(const Attention& k)
       scaled_late(k.softcap == 0 && (!k.mask || k.mask.dtype == DType::Bool) && k.scale >= 1e-30 && k.scale <= 1e30),
       unit(scaled_late ? T(k.scale) : 1),
       k_(k),
-      transposed_(k.q.shape[3], kTileQueries),
+      transposed_(k, k.q.shape[3], kTileQueries),
       mask_tile_(k.mask ? kTileKeys * kTileQueries : 0) {}
 
 template <class T, class S>

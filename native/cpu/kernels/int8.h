@@ -1,4 +1,8 @@
 // Rounding a row to int8, and the two ways of multiplying such rows. Both give the exact sum of the products.
+//
+// Activations have outliers, beside which the other values would round to little. So each group of 64 values is first
+// mixed by an orthogonal matrix, which spreads an outlier over them all at an eighth of its size. Both operands are
+// mixed alike, and their product is unchanged.
 #pragma once
 
 #include "cpu/kernels/common.h"
@@ -10,40 +14,74 @@ using Whole = Vec<int32_t>;
 // A weight is stored with this added, as an unsigned byte, since VNNI wants one operand so.
 constexpr int32_t kWeightOffset = 128;
 
-// A block of a row is `scale` times its bytes, which add up to `sum`.
-struct BlockScale {
-  float scale;
-  int32_t sum;
-};
+// Word l of a rounded group holds its values l, l + 16, l + 32 and l + 48, so that no byte changes lanes.
+constexpr int kGroup = PackedMatrix::kGroup, kGroupVectors = kGroup / kLanes<float>, kGroupWords = kGroup / 4;
+using Group = Vec<float>[kGroupVectors];
 
-HEED_INLINE void store_bytes(int8_t* to, Whole v) {
-#if defined(__AVX512F__)
-  const auto bytes = _mm512_maskz_cvtepi32_epi8(0xffff, __m512i(v.raw));
-#else
-  typedef int8_t Bytes __attribute__((vector_size(kVectorBytes / 4)));
-  const auto bytes = __builtin_convertvector(v.raw, Bytes);
-#endif
-  std::memcpy(to, &bytes, sizeof bytes);
+// Multiplies by Hadamard's matrix, a butterfly at a time.
+template <int Distance = 1>
+HEED_INLINE void hadamard(Group& x) {
+  constexpr int L = kLanes<float>, kApart = Distance / L;
+  const Vec<float> signs = select((lane_numbers<int32_t>().raw & Distance) == 0, Vec<float>(1.f), -1.f);
+#pragma GCC unroll 16
+  for (int i = 0; i < kGroupVectors; ++i) {
+    if constexpr (kApart == 0) {
+      x[i] = x[i] * signs + shuffle<Across<Distance>>(x[i], x[i]);
+    } else if (!(i & kApart)) {
+      const Vec<float> a = x[i], b = x[i + kApart];
+      x[i] = a + b, x[i + kApart] = a - b;
+    }
+  }
+  if constexpr (2 * Distance < kGroup) hadamard<2 * Distance>(x);
 }
 
-// Rounds n values so that the largest becomes ±127, and writes whole vectors: zeros follow the last. The scale of a
+// What vector i of a group is multiplied by first. The signs are haphazard, or a mean would become an outlier.
+HEED_INLINE Vec<float> scrambler(int i) {
+  const auto k = lane_numbers<int32_t>().raw + i * kLanes<float>;
+  return select((k * k * k % 67 & 1) == 0, Vec<float>(0.125f), -0.125f);
+}
+
+// A block of a row is `scale` times its bytes. `start` is what kWeightOffset will add to a sum, negated.
+struct BlockScale {
+  float scale;
+  int32_t start;
+};
+
+// Mixes n values, with zeros up to a whole group, and rounds them so that the largest becomes ±127. The scale of a
 // block that holds NaN or an infinity is NaN.
-template <class S>
-HEED_INLINE BlockScale quantise(int8_t* to, const S* x, Index n) {
-  using Real = Vec<float>;
-  // The bits of magnitudes are ordered as they are, with NaN above all.
+HEED_INLINE BlockScale quantise(int32_t* to, const float* x, Index n) {
+  constexpr int L = kLanes<float>;
+  Group mixed[PackedMatrix::kLargestBlock / kGroup];
+  const Index groups = ceil_div(n, kGroup);
   Whole top = 0, sum = 0;
-  along<float>(n, [&](auto at) HEED_INLINE_LAMBDA { top = max(top, Whole(bits_of(abs(at(x))))); });
+  alignas(64) float padded[kGroup];
+  for (Index g = 0; g < groups; ++g, x += kGroup, n -= kGroup) {
+    Group group;
+    if (n < kGroup) clear(padded, kGroup), std::memcpy(padded, x, n * sizeof *x), x = padded;
+#pragma GCC unroll 16
+    for (int i = 0; i < kGroupVectors; ++i) group[i] = load(x + i * L) * scrambler(i);
+    hadamard(group);
+    // The bits of magnitudes are ordered as they are, with NaN above all.
+#pragma GCC unroll 16
+    for (int i = 0; i < kGroupVectors; ++i) mixed[g][i] = group[i], top = max(top, Whole(bits_of(abs(group[i]))));
+  }
   const float largest = bit_cast<float>(max_of(top));
-  const bool usable = largest >= 0x1p-100f && largest < kInfinity<float>;
-  const Real inverse = usable ? 127 / largest : 0;
-  along<float>(n, [&](auto at) HEED_INLINE_LAMBDA {
-    // Adding this rounds to a whole number, and leaves it in the lowest bits.
-    const Whole rounded = Whole(bits_of(at(x) * inverse + 0x1.8p23f)) - bit_cast<int32_t>(0x1.8p23f);
-    sum += rounded;
-    store_bytes(to + at.index, rounded);
-  });
-  return {largest * (1.f / 127) + (largest - largest), sum_of(sum)};
+  const Vec<float> inverse = largest >= 0x1p-100f && largest < kInfinity<float> ? 127 / largest : 0;
+  for (Index g = 0; g < groups; ++g) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kGroupVectors / 4; ++i, to += L) {
+      Words word = 0u;
+#pragma GCC unroll 4
+      for (int byte = 0; byte < 4; ++byte) {
+        // Adding this rounds to a whole number, and leaves it in the lowest bits.
+        const Whole rounded = bits_of(mixed[g][i + byte * kGroupVectors / 4] * inverse + 0x1.8p23f);
+        sum += rounded, word.raw |= (Words::Raw(rounded.raw) & 0xff) << 8 * byte;
+      }
+      store<int32_t>(to, Whole::Raw(word.raw));
+    }
+  }
+  // The sum wraps, and the bits of what was added to a whole group wrap to zero in the product.
+  return {largest * (1.f / 127) + (largest - largest), sum_of(sum) * -kWeightOffset};
 }
 
 // Whether this build has add_quads, which the processor may still lack, and whether that takes w with no offset.

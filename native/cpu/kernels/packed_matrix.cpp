@@ -14,19 +14,32 @@ void write_row(const PackedMatrix& m, float* words, Index row, const float* x, I
   if (m.format == Format::BFloat16) {
     return along<float>(n, [&](auto at) { at.set(reinterpret_cast<BFloat16*>(words), at(x)); });
   }
-  int8_t* const bytes = reinterpret_cast<int8_t*>(words);
+  int32_t* const whole = reinterpret_cast<int32_t*>(words);
   for (Index k = 0; k < n; k += m.block) {
-    *m.scales.at<float>(row / W, k / m.block, row % W) = quantise(bytes + k, x + k, least(m.block, n - k)).scale;
+    *m.scales.at<float>(row / W, k / m.block, row % W) = quantise(whole + k / 4, x + k, least(m.block, n - k)).scale;
   }
-  for (Index k = 0; k < 4 * m.words.shape[1]; ++k) bytes[k] ^= int8_t(-kWeightOffset);
+  for (Index k = 0; k < m.words.shape[1]; ++k) whole[k] ^= int32_t(0x80808080);  // adds kWeightOffset to each byte
 }
 
-float read(const PackedMatrix& m, Index row, Index k) {
-  const auto word = [&](Index each) { return *m.words.at<uint32_t>(row / W, k / each, row % W); };
-  if (m.format == Format::Float32) return bit_cast<float>(word(1));
-  if (m.format == Format::BFloat16) return bit_cast<float>(word(2) >> k % 2 * 16 << 16);
-  const int32_t byte = int32_t(word(4) >> k % 4 * 8 & 0xff) - kWeightOffset;
-  return float(byte) * *m.scales.at<float>(row / W, k / m.block, row % W);
+void read_row(const PackedMatrix& m, float* y, Index row, Index n) {
+  const uint32_t* const words = m.words.at<uint32_t>(row / W, 0, row % W);
+  if (m.format != Format::Int8) {
+    const bool halves = m.format == Format::BFloat16;
+    for (Index k = 0; k < n; ++k) y[k] = bit_cast<float>(halves ? words[k / 2 * W] >> k % 2 * 16 << 16 : words[k * W]);
+    return;
+  }
+  for (Index k = 0; k < n; k += kGroup) {
+    float values[kGroup];
+    for (Index j = 0; j < kGroup; ++j) {
+      values[j] = int32_t(words[(k / 4 + j % kGroupWords) * W] >> j / kGroupWords * 8 & 0xff) - kWeightOffset;
+    }
+    Group group;
+    std::memcpy(group, values, sizeof group);
+    hadamard(group);
+    for (int i = 0; i < kGroupVectors; ++i)
+      group[i] *= scrambler(i) * *m.scales.at<float>(row / W, k / m.block, row % W);
+    std::memcpy(y + k, group, least(kGroup, n - k) * sizeof *y);
+  }
 }
 
 }  // namespace
@@ -48,7 +61,7 @@ void run(const Unpack& k) {
   parallel_each(k.y.shape[0], 8 * k.y.shape[1], [&](Index i) {
     const Index row = *k.ids.at<int32_t>(i);
     if (row < 0 || row >= k.rows) throw Fault{Fault::Kind::Index, row, k.rows};
-    for (Index j = 0; j < k.y.shape[1]; ++j) *k.y.at<float>(i, j) = read(k.matrix, row, j);
+    read_row(k.matrix, k.y.at<float>(i), row, k.y.shape[1]);
   });
 }
 
