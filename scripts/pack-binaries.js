@@ -66,7 +66,7 @@ function buildWithGcc(addon, scratch) {
 /** What the linker needs to leave Node-API's functions to Node. */
 function linkFlags(platform, scratch) {
   if (platform.startsWith("linux")) return ["-Wl,-z,nodelete"];
-  if (platform.startsWith("darwin")) return ["-Wl,-undefined,dynamic_lookup"];
+  if (platform.startsWith("darwin")) return ["-Wl,-undefined,dynamic_lookup,-install_name,heed.node"];
   const library = join(scratch, "node.lib");
   run(ZIG, "dlltool", "-m", "i386:x86-64", "-d", napi.def_paths.node_api_def, "-l", library);
   return [library];
@@ -104,6 +104,7 @@ async function buildWithZig(addon, scratch, platform) {
 
 /** `npm pack`'s tarball, with the binaries added. */
 function pack(scratch) {
+  rmSync("dist", { recursive: true, force: true }); // tsc would leave what came from sources that are gone
   const name = run("npm", "pack", "--silent", "--pack-destination", scratch).trim();
   run("tar", "-xzf", join(scratch, name), "-C", scratch);
   cpSync(join(out, "binaries"), join(scratch, "package/binaries"), { recursive: true });
