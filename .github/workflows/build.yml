@@ -68,7 +68,7 @@ jobs:
           name: heed
       - run: npm ci --ignore-scripts
       - run: INSTALL="npm install --ignore-scripts" .ci/check-package "$PWD"/heed-*.tgz
-      - name: The kernels, and files
+      - name: The kernels, workers, locks and pretrained models
         run: |
           tar -xzf heed-*.tgz --strip-components=1 package/binaries package/dist
-          npx tsx test/run.ts .simd. workers lock
+          npx tsx test/run.ts .simd. workers.test lock.test threads.test directory.test

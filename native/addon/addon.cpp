@@ -4,6 +4,7 @@
 #include <chrono>
 #include <map>
 
+#include "addon/pin.h"
 #include "addon/signatures.h"
 #include "collective/collective.h"
 #include "cpu/device.h"
@@ -90,6 +91,7 @@ class Addon : public Napi::Addon<Addon> {
     define<&Addon::join_ranks>(exports, "joinRanks");
     define<&Addon::leave_ranks>(exports, "leaveRanks");
     define<&Addon::lock_file>(exports, "lockFile");
+    define<&Addon::pin_library>(exports, "pinLibrary");
   }
 
  private:
@@ -277,7 +279,8 @@ class Addon : public Napi::Addon<Addon> {
   }
 
   Napi::Value join_ranks(Arguments info) {
-    const collective::Ranks& ranks = collective::join(info[0].As<Napi::String>(), info[1].As<Napi::Boolean>());
+    const std::string library = info[0].As<Napi::String>();
+    const collective::Ranks& ranks = collective::join(library, info[1].As<Napi::Boolean>());
     Napi::Object result = Napi::Object::New(info.Env());
     result["rank"] = ranks.rank;
     result["size"] = ranks.size;
@@ -295,6 +298,11 @@ class Addon : public Napi::Addon<Addon> {
   Napi::Value lock_file(Arguments info) {
     const int file = int(whole_number(number(info[0]), 0, 1 << 30));
     return Napi::Boolean::New(info.Env(), cpu::lock_file(file));
+  }
+
+  Napi::Value pin_library(Arguments info) {
+    heed::pin_library(info[0].As<Napi::String>());
+    return {};
   }
 
   size_t launches_ = 0;

@@ -165,13 +165,6 @@ bool lock_file(int descriptor) {
   return LockFileEx(file, LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY, 0, 1, 0, &start) ||
          GetLastError() != ERROR_LOCK_VIOLATION;
 }
-
-// Node unloads an addon with the last worker that used it, and the pool's threads cannot end while Windows does that.
-[[maybe_unused]] static const bool pinned = [] {
-  HMODULE self;
-  return GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
-                            reinterpret_cast<LPCWSTR>(&lock_file), &self);
-}();
 #else
 bool lock_file(int descriptor) { return flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 #endif

@@ -66,11 +66,13 @@ interface Addon {
   leaveRanks(): void;
   /** Locks an open file until it is closed, where the file system has locks. False if another holds the lock. */
   lockFile(descriptor: number): boolean;
+  /** On Windows, keeps the loaded library that has this file name until the process ends. */
+  pinLibrary(name: string): void;
 }
 
 const BUILD =
-  "To compile it, run `npm rebuild heed`, after `npm install-scripts approve heed` if npm holds scripts back " +
-  "(with pnpm, `pnpm approve-builds`). In a clone of heed, run `npm run build`.";
+  "To compile it, run `npm rebuild heed`, or where install scripts are held back, as by npm 12 and pnpm, " +
+  "`npm run install --prefix node_modules/heed`. In a clone of heed, run `npm run build`.";
 
 // One compiled on this machine comes before the tarball's. The tests name the simulator in HEED_ADDON.
 const places = process.env.HEED_ADDON

@@ -1,7 +1,7 @@
 // How the package finds its own files, when it is installed with a binary and when a bundler has moved its code.
 
 import { spawnSync } from "node:child_process";
-import { cpSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "uvu";
@@ -34,6 +34,15 @@ test("a worker that is lost is such an error too", () => {
   rmSync(join(copy, "dist/tasks/worker.js"));
   const { stderr } = run("--eval", 'require("./dist/tasks/thread.js").Thread.start("Embedder", "model", {})');
   assert.match(stderr, /Embedder\.load: heed's worker is not at .*worker\.js\. .*mark heed as external/);
+});
+
+test("a tokenizers that does not load is an error that gives the system's reason, and can be caught", () => {
+  const folder = join(copy, "node_modules/tokenizers");
+  mkdirSync(folder, { recursive: true });
+  writeFileSync(join(folder, "index.js"), 'throw new Error("npm has a bug", { cause: new Error("no GLIBC_2.30") });');
+  const code = 'import("./dist/pretrained/tokenizer/library.js").catch((error) => console.log(error.message))';
+  const { status, stdout } = run("--eval", code);
+  assert.equal([status, stdout.split("\n")[0]], [0, "cannot load the package tokenizers here: no GLIBC_2.30"]);
 });
 
 test("a binary for another system says how to compile, and the install script tries to", () => {

@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { readdirSync, readFileSync, statSync } from "node:fs";
 import { createServer } from "node:http";
-import { join } from "node:path";
+import { join, sep } from "node:path";
 
 const hash = (algorithm, ...parts) =>
   parts.reduce((sum, part) => sum.update(part), createHash(algorithm)).digest("hex");
@@ -71,7 +71,7 @@ export async function startHub() {
     publish(name, folder, branch = "main") {
       const paths = readdirSync(folder, { recursive: true }).filter((path) => statSync(join(folder, path)).isFile());
       const commit = hash("sha1", name, folder);
-      commits.set(commit, new Map(paths.map((path) => [path, readFileSync(join(folder, path))])));
+      commits.set(commit, new Map(paths.map((path) => [path.replaceAll(sep, "/"), readFileSync(join(folder, path))])));
       refs.set(`${name}@${branch}`, commit).set(`${name}@${commit}`, commit);
       return commit;
     },

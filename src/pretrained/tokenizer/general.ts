@@ -1,5 +1,4 @@
 // Every tokenizer but Marian's: a description is put together from the model's files, and `tokenizers` runs it.
-import { Tokenizer } from "tokenizers";
 import { clip } from "../../io/json.js";
 import { readOptional } from "../folder.js";
 import { classNamed, type TokenizerClass } from "./classes.js";
@@ -14,6 +13,7 @@ import {
   serialize,
   tokenizerFile,
 } from "./description.js";
+import { Tokenizer } from "./library.js";
 import { ROLES, type Role, rolesOf, type Settings } from "./settings.js";
 
 function renameKeys(ids: Record<string, number>, names: Iterable<[string, string]>): void {

@@ -1,9 +1,9 @@
 // Marian's tokenizer: SentencePiece splits each side into pieces, and vocab.json gives their ids.
-import { Tokenizer } from "tokenizers";
 import { clip } from "../../io/json.js";
 import { readSettings, readWith } from "../folder.js";
 import { anyOf, type Codec, type Tokens } from "./codec.js";
 import { framed, serialize, vocabulary } from "./description.js";
+import { Tokenizer } from "./library.js";
 import { CharacterMap, type Pieces, parsePieces } from "./sentencepiece.js";
 import { rolesOf, type Settings } from "./settings.js";
 
