@@ -62,6 +62,17 @@ const squares = (x: Tensor, side: number): Tensor =>
     .slice(0, 0, x.size - (x.size % side ** 2))
     .reshape([-1, side, side]);
 
+/** x cut into sentences of one head, each at most 64 by 64. */
+const heads = (x: Tensor): Tensor => x.reshape([-1, 1, ...x.shape.map((size) => Math.min(size, 64))]);
+
+/** The same sentences end to end, attending to themselves. */
+function packed(x: Tensor): Tensor {
+  const [length, width] = x.shape.map((size) => Math.min(size, 64));
+  const [q, queryOffsets] = [x.reshape([-1, 1, width]), [0]];
+  for (let end = length; end <= x.size / width; end += length) queryOffsets.push(end);
+  return q.packedAttention(q, q, { queryOffsets });
+}
+
 const REDUCTIONS = "sum mean max=torch.amax min=torch.amin logSumExp=torch.logsumexp variance=torch.var std norm=norm";
 const ALONG = "argmax argmin cumsum softmax logSoftmax flip=flip";
 
@@ -136,6 +147,17 @@ export const CASES: Case[] = [
     (t) => t.x.linearCrossEntropy(t.table, t.classes.minimum(3)),
     "F.cross_entropy(F.linear(x, table), classes.clamp(max=3))",
   ],
+  [
+    "attention(x, y, y)",
+    (t) => heads(t.x).attention(heads(t.y), heads(t.y)),
+    "F.scaled_dot_product_attention(heads(x), heads(y), heads(y))",
+  ],
+  [
+    "attentionWeights(x, y)",
+    (t) => heads(t.x).attentionWeights(heads(t.y)),
+    "(heads(x) @ heads(y).mT * min(n, 64) ** -0.5).softmax(-1)",
+  ],
+  ["packedAttention(x, x, x)", (t) => packed(t.x), "F.scaled_dot_product_attention(q := heads(x), q, q)"],
   ...[3, 4].map(
     (side): Case => [
       `matmul(x, y), in squares of ${side}`,

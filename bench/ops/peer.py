@@ -1,4 +1,4 @@
-"""PyTorch's side of main.ts. It answers each line {layout, expression, backward, sampleMs, samples} with {ms}."""
+"""PyTorch's side of main.ts. It answers {layout, expression, backward, sampleMs, samples} with {ms}, and {} with {version}."""
 
 import functools
 import json
@@ -23,6 +23,7 @@ NAMES = {
     "rotary": rotary,
     "norm": lambda x, axis: torch.linalg.vector_norm(x, dim=axis),
     "flip": lambda x, axis: x.flip(axis),
+    "heads": lambda x: x.reshape(-1, 1, *(min(size, 64) for size in x.shape)),
     "squares": lambda x, side: x.flatten()[: x.numel() // side**2 * side**2].reshape(-1, side, side),
 }
 
@@ -53,16 +54,14 @@ def inputs_for(m: int, n: int, transposed: bool) -> tuple[list[torch.Tensor], di
 
 
 def best(call: Callable[[], object], sample_ms: float, samples: int) -> float:
-    def sample(calls: int) -> float:
+    calls, times = 1, []
+    while len(times) < samples:
         start = time.process_time()
         for _ in range(calls):
             call()
-        return (time.process_time() - start) * 1000
-
-    calls = 1
-    while sample(calls) < sample_ms:
-        calls *= 2
-    return min(sample(calls) / calls for _ in range(samples))
+        ms = (time.process_time() - start) * 1000
+        calls, times = (2 * calls, []) if ms < sample_ms else (calls, [*times, ms / calls])
+    return min(times)
 
 
 def time_case(request: dict) -> float:
@@ -83,4 +82,5 @@ def time_case(request: dict) -> float:
 
 torch.set_num_threads(1)
 for line in sys.stdin:
-    print(json.dumps({"ms": time_case(json.loads(line))}), flush=True)
+    request = json.loads(line)
+    print(json.dumps({"ms": time_case(request)} if request else {"version": torch.__version__}), flush=True)

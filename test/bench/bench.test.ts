@@ -185,9 +185,8 @@ test("the peer gets heed's threads and instruction set, and no inherited OpenBLA
 
 test("the suite of ops has a case for every op, and each runs forward and backward", () => {
   const timed = new Set(CASES.map(([name]) => /^\w+/.exec(name)[0]));
-  // Attention has a suite of its own.
   assert.equal(
-    Object.keys(ops).filter((name) => !timed.has(name) && !/attention/i.test(name)),
+    Object.keys(ops).filter((name) => !timed.has(name)),
     [],
   );
   const made = inputsFor(LAYOUTS.small);
