@@ -1,6 +1,6 @@
 import { test } from "uvu";
 import * as assert from "uvu/assert";
-import { embedding, gather, manualSeed, oneHot, randn, tensor, topk, zeros } from "../../src/index.js";
+import { concat, embedding, gather, manualSeed, oneHot, randint, randn, tensor, topk, zeros } from "../../src/index.js";
 import { assertClose, assertThrows, bothWays, flat, ints, leaf } from "../helpers.js";
 
 manualSeed(1);
@@ -26,6 +26,17 @@ test("gather picks along either axis, for every type", () => {
       ),
       [1, 0, 0, 1],
     );
+  }
+});
+
+test("rows of any number of bytes are picked, joined and reversed whole, and their neighbours left alone", () => {
+  for (const dtype of ["bool", "bfloat16", "float32", "float64"]) {
+    for (const width of [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65]) {
+      const x = randint(0, dtype === "bool" ? 2 : 99, [3, width], { dtype });
+      const [a, b, c] = x.toArray();
+      assert.equal(embedding(x, ints([2, 0, 2])).toArray(), [c, a, c]);
+      assert.equal(concat([x, x.flip(0)], 1).toArray(), [a.concat(c), b.concat(b), c.concat(a)]);
+    }
   }
 });
 
@@ -75,6 +86,9 @@ test("topk equals a stable sort, ties included", () => {
       [1, 1],
       [7, 0],
       [7, 7],
+      [8, 1],
+      [16, 2],
+      [17, 17],
       [37, 5],
       [1003, 1],
       [1003, 40],
@@ -97,6 +111,7 @@ test("topk equals a stable sort, ties included", () => {
 test("topk puts NaN first and does not skip −∞", () => {
   const x = tensor([...Array(20).fill(-Infinity), 1, NaN, Infinity]);
   assert.equal(flat(topk(x, 5).indices), [21, 22, 20, 0, 1]);
+  assert.equal(flat(topk(x.slice(0, 18), 4).indices), [3, 4, 2, 0]);
 });
 
 test("argmax gives the first largest, along an axis or over everything", () => {

@@ -45,6 +45,24 @@ for (const dtype of ["float32", "float64"]) {
     for (const sizes of Object.values(PRODUCTS)) check(sizes, dtype);
   });
 
+  test(`${dtype} products with two short sides are right, however long the third is`, () => {
+    for (const long of [0, 8, 9, 1030, 20001]) {
+      for (const [p, q] of [
+        [1, 1],
+        [1, 4],
+        [3, 1],
+        [5, 7],
+        [8, 8],
+      ].slice(0, long > 2000 ? 2 : 5)) {
+        for (const sizes of [
+          [long, q, p],
+          [p, long, q],
+        ])
+          check(sizes, dtype);
+      }
+    }
+  });
+
   test(`${dtype} products are right for every size of an edge tile`, () => {
     for (let n = 1; n <= 66; n++) check([1 + (n % 23), 1 + (n % 19), n], dtype);
   });

@@ -1,7 +1,7 @@
 // Reading by index, and its gradient, adding by index. Bound by memory.
 //
 // An embedding is the case where the index is broadcast along the last axis, so that whole rows move at once.
-#include "cpu/kernels/common.h"
+#include "cpu/kernels/patch.h"
 
 namespace heed::cpu::HEED_ISA {
 namespace {
@@ -12,7 +12,7 @@ HEED_INLINE Index checked(Index index, Index limit) {
 }
 
 // Calls f(an element of table[o, n, i], the element of picks[o, j, i] whose index names it) for j in [top, bottom) and
-// i in [left, right). If a whole row has one index and is worth it, calls rows(the same, how many) for it instead.
+// i in [left, right). If a whole row has one index, calls rows(the same, how many) for it instead.
 template <class T, class F, class Rows>
 HEED_INLINE void visit(const View& table, const View& picks, const View& index, Index o, Index top, Index bottom,
                        Index left, Index right, F f, Rows rows) {
@@ -26,7 +26,7 @@ HEED_INLINE void visit(const View& table, const View& picks, const View& index, 
   };
   if (width == 1) {
     for (Index j = top; j < bottom; ++j) f(*named(j, 0), to[j * picks_down]);
-  } else if (width >= 8 && index_across == 0 && table_across == 1 && picks_across == 1) {
+  } else if (index_across == 0 && table_across == 1 && picks_across == 1) {
     for (Index j = top; j < bottom; ++j) rows(named(j, 0), to + j * picks_down, width);
   } else {
     for (Index j = top; j < bottom; ++j) {
@@ -50,9 +50,9 @@ void scatter_add(const ScatterAdd& k) {
   const Index picks = k.x.shape[1], inner = k.x.shape[2];
   const Index columns = most(64, round_up(inner / thread_count(), 64)), strips = ceil_div(inner, columns);
   parallel_each(k.x.shape[0] * strips, picks * least(inner, columns), [&](Index task) {
-    const Index left = task % strips * columns;
+    const Index o = strips == 1 ? task : task / strips, left = (task - o * strips) * columns;
     visit<T>(
-        k.y, k.x, k.index, task / strips, 0, picks, left, least(left + columns, inner), [](T& y, T x) { add_to(y, x); },
+        k.y, k.x, k.index, o, 0, picks, left, least(left + columns, inner), [](T& y, T x) { add_to(y, x); },
         [](T* y, const T* x, Index n) {
           for (Index i = 0; i < n; ++i) add_to(y[i], x[i]);
         });
@@ -70,7 +70,8 @@ void run(const Gather& k) {
       for (Index o = begin / picks; o * picks < end; ++o) {
         visit<T>(
             k.x, k.y, k.index, o, most(0, begin - o * picks), least(picks, end - o * picks), 0, inner,
-            [](T x, T& y) { y = x; }, [](const T* x, T* y, Index n) { std::memmove(y, x, n * sizeof(T)); });
+            [](T x, T& y) { y = x; },
+            [](const T* x, T* y, Index n) { with_copier(n * sizeof(T), [=](auto copy) { copy(y, x); }); });
       }
     });
   });

@@ -122,7 +122,7 @@ void map_tiles(const Map& k, const Plan& plan, Index begin, Index end) {
     };
     for (int v = 1; v < 4; ++v) operands[v].read(views[v], k.constants[v - 1], offset(v), patch(v));
     const bool direct = out.try_direct(y, offset(0), patch(0));
-    if (!direct && k.function == Function::copy) {
+    if (k.function == Function::copy) {
       out.data = a.data, out.stride = a.stride;
     } else if (columns < kNarrow) {
       function(out.data, a.data, b.data, c.data, rows * columns);
@@ -132,7 +132,7 @@ void map_tiles(const Map& k, const Plan& plan, Index begin, Index end) {
                  columns);
       }
     }
-    if (direct) continue;
+    if (direct && k.function != Function::copy) continue;
     const Operand<T>& result = out;
     const bool joined = patch(0).across == 1 && patch(0).down == columns && result.stride == columns;
     with_storage_type(y.dtype, [&](auto stored) {

@@ -29,6 +29,28 @@ HEED_INLINE void each_element(const Patch p, F f) {
   }
 }
 
+// Calls f(copy), where copy(to, from) moves so many bytes. Up to a cache line, that is two moves of one fixed size,
+// which may overlap, and which cost a fraction of a call or of a masked vector.
+template <int Piece = 32, class F>
+HEED_INLINE void with_copier(Index bytes, F f) {
+  if (Piece == 32 && (bytes > 64 || bytes == 0))
+    return f([=](void* to, const void* from) { std::memmove(to, from, bytes); });
+  if constexpr (Piece > 1) {
+    if (bytes < Piece) return with_copier<Piece / 2>(bytes, f);
+  }
+  f([rest = bytes - Piece](void* to, const void* from) HEED_INLINE_LAMBDA {
+    std::memcpy(to, from, Piece);
+    std::memcpy(static_cast<char*>(to) + rest, static_cast<const char*>(from) + rest, Piece);
+  });
+}
+
+template <class T>
+void copy_rows(T* to, Index to_down, const T* from, Index from_down, Index rows, Index columns) {
+  with_copier(columns * sizeof(T), [=](auto copy) {
+    for (Index i = 0; i < rows; ++i) copy(to + i * to_down, from + i * from_down);
+  });
+}
+
 // For a patch whose columns are contiguous. The ragged squares go first, so that what they spill is then overwritten.
 template <class T, class S>
 void read_transposed(T* to, const S* from, const Patch p) {
@@ -58,6 +80,9 @@ void read_patch(T* to, const S* from, Patch p) {
     }
     return;
   }
+  if constexpr (std::is_same_v<T, S>) {
+    if (p.across == 1) return copy_rows(to, p.columns, from, p.down, p.rows, p.columns);
+  }
   if constexpr (kLoads<T, S>) {
     if (p.across == 1) {
       for (Index i = 0; i < p.rows; ++i) {
@@ -85,6 +110,9 @@ void read_patch(T* to, const S* from, Patch p) {
 // Writes rows that are `stride` apart into a patch. It throws rather than give int32 a value that it cannot hold.
 template <class S, class T>
 void write_patch(S* to, const Patch p, const T* from, Index stride) {
+  if constexpr (std::is_same_v<T, S>) {
+    if (p.across == 1) return copy_rows(to, p.down, from, stride, p.rows, p.columns);
+  }
   for (Index i = 0; i < p.rows; ++i, to += p.down, from += stride) {
     if constexpr (std::is_same_v<S, int32_t> && !std::is_same_v<T, int32_t>) {
       Bits<T> fitting = 0;

@@ -94,7 +94,7 @@ void multiply_amx(Product<float> product);
 template <class T, class S = T>
 void pack(T* to, Index stride, Matrix<S> from, Index rows, Index columns);
 
-// A batch of matrices of a few rows and columns each. False if they are larger.
+// Products with at least two short sides. False if this one is better left to GEMM.
 bool try_small_products(const Gemm&);
 
 }  // namespace heed::cpu::HEED_ISA

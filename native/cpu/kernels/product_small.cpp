@@ -1,4 +1,5 @@
-// Batches of matrices so small that packing one would take longer than multiplying it. Bound by the loops themselves.
+// Products of which at least two sides are so short that packing would take longer than multiplying: batches of small
+// matrices, and long thin ones. A row of c is at most a few vectors. Bound by the loops themselves.
 #include "cpu/kernels/patch.h"
 #include "cpu/kernels/product.h"
 
@@ -6,11 +7,15 @@ namespace heed::cpu::HEED_ISA {
 namespace {
 
 constexpr Index kSide = 8;
+constexpr int kChains = 4;    // rows summed at once, so that no multiply-add waits for the one before it
+constexpr Index kDeep = 512;  // terms summed before they are added to c, which keeps a long sum accurate
 
+// Rows [top, bottom) of the matrices from `begin` to `end`.
 template <class T>
-void small_products(const Gemm& g, Index begin, Index end) {
+void small_products(const Gemm& g, Index begin, Index end, Index top, Index bottom) {
+  const FlushSubnormals flush;
   const int axis = g.c.rank - 2;
-  const Index m = g.c.shape[axis], n = g.c.shape[axis + 1], depth = g.a.shape[axis + 1];
+  const Index n = g.c.shape[axis + 1], depth = g.a.shape[axis + 1];
   const Index a_down = g.a.strides[axis], a_across = g.a.strides[axis + 1], c_down = g.c.strides[axis];
   const Patch right{depth, n, g.b.strides[axis], g.b.strides[axis + 1]};
   const bool dense = right.across == 1 || n == 1, accumulate = g.accumulate;
@@ -23,13 +28,24 @@ void small_products(const Gemm& g, Index begin, Index end) {
       each_element(right, [&](Index k, Index j) { packed[k * n + j] = b[k * right.down + j * right.across]; });
       b = packed;
     }
-    along<T>(n, [=](auto at) HEED_INLINE_LAMBDA {
-      for (Index i = 0; i < m; ++i) {
-        Vec<T> sum = accumulate ? at(c + i * c_down) : T(0);
-        for (Index k = 0; k < depth; ++k) sum += at(b + k * b_down) * a[i * a_down + k * a_across];
-        at.set(c + i * c_down, sum);
-      }
-    });
+    for (Index first = 0; first == 0 || first < depth; first += kDeep) {
+      along<T>(n, [=](auto at) HEED_INLINE_LAMBDA {
+        for (Index i = top; i < bottom; i += kChains) {
+          Vec<T> sums[kChains] = {};
+          for (Index k = first; k < least(first + kDeep, depth); ++k) {
+#pragma GCC unroll 4
+            for (int r = 0; r < kChains; ++r) {
+              sums[r] += at(b + k * b_down) * a[least(i + r, bottom - 1) * a_down + k * a_across];
+            }
+          }
+#pragma GCC unroll 4
+          for (int r = 0; r < kChains; ++r) {
+            T* const row = c + least(i + r, bottom - 1) * c_down;
+            if (i + r < bottom) at.set(row, accumulate || first > 0 ? at(row) + sums[r] : sums[r]);
+          }
+        }
+      });
+    }
   }
 }
 
@@ -37,13 +53,17 @@ void small_products(const Gemm& g, Index begin, Index end) {
 
 bool try_small_products(const Gemm& g) {
   const int axis = g.c.rank - 2;
-  const Index m = g.c.shape[axis], n = g.c.shape[axis + 1], depth = g.a.shape[axis + 1];
-  if (axis == 0 || most(m, most(n, depth)) > kSide || g.bias || g.activation != Function::copy) return false;
+  const Index batches = g.c.count(axis), m = g.c.shape[axis], n = g.c.shape[axis + 1], depth = g.a.shape[axis + 1];
+  if (n > kSide || g.bias || g.activation != Function::copy || g.c.dtype == DType::BFloat16) return false;
+  // GEMM is quick where the long side is contiguous, for then its vectors run along that.
+  const bool tall = g.a.strides[axis] != 1 || depth == 1;
+  const bool deep = (g.b.strides[axis + 1] == 1 || n == 1) && (g.a.strides[axis + 1] != 1 || g.b.strides[axis] != 1);
+  if (depth > kSide ? m > kSide || !deep : m > kSide && !tall) return false;
   with_real_type(g.c, [&](auto zero) {
-    parallel_ranges(g.c.count(axis), m * depth, [&](Index begin, Index end) {
-      const FlushSubnormals flush;
-      small_products<decltype(zero)>(g, begin, end);
-    });
+    const auto multiply = small_products<decltype(zero)>;
+    if (batches == 1)
+      return parallel_ranges(m, depth * (m > kSide), [&](Index top, Index bottom) { multiply(g, 0, 1, top, bottom); });
+    parallel_ranges(batches, m * depth, [&](Index begin, Index end) { multiply(g, begin, end, 0, m); });
   });
   return true;
 }

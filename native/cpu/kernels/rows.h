@@ -35,10 +35,12 @@ HEED_INLINE T softmax_shift(const S* x, Index n) {
   return top == -kInfinity<T> ? 0 : top;
 }
 
-// Σ exp(x − shift), with the terms left in y unless it is null.
+// Σ exp(x − shift), with the terms left in y unless it is null. Memory would be idle meanwhile, so it fetches the row
+// that starts `next` elements further on.
 template <class T, class S>
-HEED_INLINE T sum_exp(T* y, const S* x, Index n, T shift) {
+HEED_INLINE T sum_exp(T* y, const S* x, Index n, T shift, Index next = 0) {
   return sum_row<T>(n, [=](auto at) HEED_INLINE_LAMBDA {
+    if (next) __builtin_prefetch(x + next + at.index, 0, 2);
     const Vec<T> e = exp_negative(at(x) - shift);
     if (y) at.set(y, e);
     return e;

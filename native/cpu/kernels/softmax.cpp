@@ -5,14 +5,16 @@
 namespace heed::cpu::HEED_ISA {
 namespace {
 
+constexpr Index kLongRow = 4096;  // the processor fetches the whole of a shorter one ahead by itself
+
 template <class S, class T>
-void softmax(S* y, T* terms, const S* x, Index n, bool logarithm) {
+void softmax(S* y, T* terms, const S* x, Index n, Index next, bool logarithm) {
   const T shift = softmax_shift(x, n);
   if (logarithm) {
-    const T sum = sum_exp<T>(nullptr, x, n, shift), log_sum = sum == 0 ? 0 : T(::log(double(sum)));
+    const T sum = sum_exp<T>(nullptr, x, n, shift, next), log_sum = sum == 0 ? 0 : T(::log(double(sum)));
     along<T>(n, [=](auto at) { at.set(y, at(x) - shift - log_sum); });
   } else {
-    const T sum = sum_exp(terms, x, n, shift), inverse = sum == 0 ? 0 : 1 / sum;
+    const T sum = sum_exp(terms, x, n, shift, next), inverse = sum == 0 ? 0 : 1 / sum;
     along<T>(n, [=](auto at) { at.set(y, at(terms) * inverse); });
   }
 }
@@ -41,9 +43,11 @@ void each_row(const View& output, const F& f) {
 }  // namespace
 
 void run(const Softmax& k) {
+  const Index next = k.x.shape[1] >= kLongRow ? k.x.strides[0] : 0;
   with_stored_type(k.x, [&](auto zero) {
     using S = decltype(zero);
-    each_row<S>(k.y, [&](Index r, Wide<S>* terms) { softmax(k.y.at<S>(r), terms, k.x.at<S>(r), k.x.shape[1], k.log); });
+    each_row<S>(
+        k.y, [&](Index r, Wide<S>* terms) { softmax(k.y.at<S>(r), terms, k.x.at<S>(r), k.x.shape[1], next, k.log); });
   });
 }
 

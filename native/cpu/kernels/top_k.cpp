@@ -52,6 +52,7 @@ class Selection {
 
   const Key<T>* of(const S* x) const {
     Key<T>* const keys = keys_;
+    if (n_ <= least(kShort, 8 * k_)) return by_counting(x);
     T floor = first_floor(x);
     Key<T> bar = Key<T>::of(floor, UINT32_MAX);
     Index count = 0;
@@ -74,6 +75,17 @@ class Selection {
  private:
   static constexpr Index kStretch = 4 * kLanes<T>;
   static constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::min() : -kInfinity<T>;
+
+  static constexpr Index kShort = 16;
+
+  // In a short row, an element's place is the number that come before it, which takes no branch to find.
+  const Key<T>* by_counting(const S* x) const {
+    Key<T> row[kShort];
+    for (Index i = 0; i < n_; ++i) row[i] = Key<T>::of(convert<T>(x[i]), uint32_t(i));
+    for (Index i = 0; i < n_; ++i)
+      keys_[std::count_if(row, row + n_, [&](Key<T> key) { return key < row[i]; })] = row[i];
+    return keys_;
+  }
 
   // A value that k elements reach: the k-th of the maxima of every kStretch-th element.
   T first_floor(const S* x) const {

@@ -13,6 +13,9 @@ template <class T>
 constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
 template <class T>
 constexpr int kExponentBias = std::numeric_limits<T>::max_exponent - 1;
+// Adding this rounds a small number to a whole one, and leaves that in the lowest bits.
+template <class T>
+constexpr T kRounder = T(Bits<T>(3) << (kMantissaBits<T> - 1));
 
 // Whether any lane of a comparison is true.
 template <class Mask>
@@ -82,9 +85,8 @@ struct Exponential {
   Vec<T> power, excess;
 
   HEED_INLINE explicit Exponential(Vec<T> x) {
-    // Adding this rounds to a whole number, and leaves n + bias in the lowest bits.
-    constexpr T kRounder = T(Bits<T>(3) << (kMantissaBits<T> - 1)) + kExponentBias<T>;
-    const Vec<T> rounded = x * T(M_LOG2E) + kRounder, n = rounded - kRounder;
+    constexpr T kBiased = kRounder<T> + kExponentBias<T>;
+    const Vec<T> rounded = x * T(M_LOG2E) + kBiased, n = rounded - kBiased;
     power = typename Vec<T>::Raw(typename Vec<T>::Mask(rounded.raw) << kMantissaBits<T>);
     // ln 2 in two parts, the first so short that its product with n is exact.
     const Vec<T> r = x - n * T(0.693359375) + n * T(2.1219444005469058e-4);
@@ -177,31 +179,38 @@ HEED_INLINE Vec<T> log1p(Vec<T> x) {
 }
 
 // Lane by lane through the C library, in double precision: for rare arguments, and for the last digits of float64.
+// It is not inlined, because its calls would keep the loop around it from holding anything in registers.
 template <class T, class F, class... More>
-HEED_INLINE Vec<T> by_lane(F f, Vec<T> x, More... more) {
+__attribute__((noinline, cold)) Vec<T> by_lane(F f, Vec<T> x, More... more) {
   for (int lane = 0; lane < kLanes<T>; ++lane) x.raw[lane] = T(f(double(x.raw[lane]), double(more.raw[lane])...));
   return x;
+}
+
+// 1/N! − z/(N + 2)! + z²/(N + 4)! − …, where `factorial` is N!.
+template <int N, int Terms, class T>
+HEED_INLINE Vec<T> taylor(Vec<T> z, double factorial = 1) {
+  if constexpr (Terms == 1) {
+    return T(1 / factorial);
+  } else {
+    return T(1 / factorial) - z * taylor<N + 2, Terms - 1>(z, factorial * (N + 1) * (N + 2));
+  }
 }
 
 // sin(r + quarters · π/2), for |r| ≤ 1 and a whole number of quarter turns below 2²².
 template <class T>
 HEED_INLINE Vec<T> turned_sine(Vec<T> r, Vec<T> quarters) {
-  const auto turns = bits_of(quarters + T(Bits<T>(3) << (kMantissaBits<T> - 1)));  // in the lowest bits
+  const auto turns = bits_of(quarters + kRounder<T>);
   const auto odd = (turns & 1) != 0;
   const Vec<T> z = r * r;
-  Vec<T> sine = T(1), cosine = T(1);  // Taylor's series, from the inside out
-  for (int n = kSingle<T> ? 10 : 18; n > 0; n -= 2) {
-    sine = T(1) - sine * (z * T(1. / (n * (n + 1))));
-    cosine = T(1) - cosine * (z * T(1. / (n * (n - 1))));
-  }
-  return negated(select(odd, cosine, sine * r), turns << (8 * sizeof(T) - 2));
+  constexpr int kTerms = kSingle<T> ? 6 : 10;
+  return negated(select(odd, taylor<0, kTerms>(z), taylor<1, kTerms>(z) * r), turns << (8 * sizeof(T) - 2));
 }
 
 // sin(x + Quarters · π/2).
 template <int Quarters, class T>
 HEED_INLINE Vec<T> sine(Vec<T> x) {
   if (any(abs(x) > T(0x1p20))) return by_lane([](double a) { return Quarters ? ::cos(a) : ::sin(a); }, x);
-  const Vec<T> n = rint(x * T(M_2_PI)) + T(0);  // not −0, which would turn the sine of −0 into 0
+  const Vec<T> n = x * T(M_2_PI) + kRounder<T> - kRounder<T>;
   // π/2 in three parts, the first two so short that their products with n are exact.
   const auto remainder = [](Vec<double> a, Vec<double> k) HEED_INLINE_LAMBDA {
     return a - k * 0x1.921fb544p0 - k * 0x1.0b4611a6p-34 - k * 0x1.3198a2e037073p-69;
