@@ -6,7 +6,7 @@ import { activity } from "../native/launch.js";
 import { isFloating } from "../tensor/dtype.js";
 import { isContiguous, sameShape } from "../tensor/layout.js";
 import { closeScope, openScope } from "../tensor/scope.js";
-import { Tensor } from "../tensor/tensor.js";
+import { scoped, Tensor } from "../tensor/tensor.js";
 import { mode } from "./mode.js";
 import { type Context, type Gradient, Node, targetOf } from "./node.js";
 
@@ -29,7 +29,7 @@ type Define<Args extends unknown[]> = (context: Context, ...args: Args) => OpRes
 const NOT_RECORDING: Context = { needsGrad: [], save: (x) => x, lastUse: false };
 
 const isTensor = (x: unknown): x is Tensor => x instanceof Tensor;
-const requiresGrad = (x: Tensor): boolean => x.requiresGrad;
+const isPresent = (x: unknown): boolean => x !== null;
 
 /** An op's tensor arguments. Arrays of tensors count one by one. */
 function tensorsAmong(args: readonly unknown[]): readonly Tensor[] {
@@ -49,14 +49,16 @@ function sameElements(a: Tensor, b: Tensor): boolean {
   return a.size === b.size && isContiguous(a.dims, a.strides) && isContiguous(b.dims, b.strides);
 }
 
+function isConstant({ dtype, store }: Tensor, args: readonly Tensor[]): boolean {
+  return !isFloating(dtype) || args.some((x) => !x.requiresGrad && !x.disposed && x.store === store);
+}
+
 /** Finds the op's own value, and its constant arguments, among what it saved. */
 function traceOrigins(node: Node, value: Tensor, tensors: readonly Tensor[]): void {
   for (let saved = node.saved; saved; saved = saved.next) {
     if (saved.origin !== undefined) continue;
-    const { store, tensor } = saved;
-    if (sameElements(tensor, value)) saved.origin = node;
-    else if (!isFloating(tensor.dtype) || tensors.some((x) => !x.requiresGrad && !x.disposed && x.store === store))
-      saved.origin = null;
+    if (sameElements(saved.tensor, value)) saved.origin = node;
+    else if (isConstant(saved.tensor, tensors)) saved.origin = null;
   }
 }
 
@@ -95,7 +97,8 @@ function recorded<Args extends unknown[]>(
     const { recording } = mode;
     const outer = activity.op;
     const tensors = recording ? tensorsAmong(args) : null;
-    const node = tensors?.some(requiresGrad) ? new Node(name, backwardName, tensors.map(targetOf), higherOrder) : null;
+    const targets = tensors?.map(targetOf);
+    const node = targets?.some(isPresent) ? new Node(name, backwardName, targets, higherOrder) : null;
     const mark = openScope();
     let result: Tensor | undefined;
     mode.recording = false;
@@ -106,7 +109,8 @@ function recorded<Args extends unknown[]>(
       if (!(made?.value instanceof Tensor) || typeof made.backward !== "function") {
         throw new TypeError(`${name}: an op must return { value: a tensor, backward: a function }`);
       }
-      result = made.value.alias();
+      // heed's own ops, which count their arguments, keep nothing that they make, so a new value needs no second tensor.
+      result = most < Infinity && scoped.tensors.includes(made.value, mark) ? made.value : made.value.alias();
       if (!node || !isFloating(result.dtype)) return result;
       if (higherOrder) traceOrigins(node, result, tensors as Tensor[]);
       return node.attach(result, made.backward);

@@ -57,9 +57,11 @@ export interface Saved {
 /** Nodes are numbered as they are made, so each has a higher number than any that it was computed from. */
 export const numbering = { next: 0, walks: 0 };
 
+const SCALAR: Shape = [];
+
 export class Node implements Context, Step {
   readonly id = numbering.next++;
-  dims: Shape = [];
+  dims: Shape = SCALAR;
   dtype: DType = "float32";
   /** Backward runs in the precision that forward did. */
   readonly autocast = precision.autocast;

@@ -14,6 +14,7 @@ export function withTwin<Args extends unknown[]>(
 ): Tensor {
   const [first, rng] = [numbering.next, getRngState()];
   const y = kernel(...args);
+  if (!y.node) return y;
   const nodes = nodesBelow([targetOf(y)], first);
   if (nodes.every((node) => node.higherOrder)) return y;
   // Under createGraph the gradient goes straight from the last of these nodes to the arguments.

@@ -65,8 +65,12 @@ export function download(storage: Block, byteOffset: number, to: HostArray): voi
   waiting(() => addon.download(storage.handle, byteOffset, to));
 }
 
-const kernelIds = new Map(addon.kernels.map((name, id) => [name, id]));
-const dtypeIds = Object.fromEntries(DTYPES.map((name, id) => [name, id]));
+/** Each name's place in a list. Once it has been an object's key, V8 finds a name without comparing its letters. */
+export function idsOf(names: readonly string[]): Map<string, number> {
+  return new Map(Object.entries(Object.fromEntries(names.map((name, id) => [name, id]))));
+}
+
+const [kernelIds, dtypeIds] = [addon.kernels, DTYPES].map(idsOf);
 const MOST_NUMBERS_AN_ARGUMENT = 20;
 let command = new Float64Array(1024);
 let bytes = command.buffer;
@@ -101,7 +105,7 @@ export function launch(kernel: string, ...args: Argument[]): void {
     }
     const { dims: shape, strides } = arg;
     numbers[length++] = arg.store.handle;
-    numbers[length++] = arg.dtype === "float32" ? 0 : dtypeIds[arg.dtype];
+    numbers[length++] = arg.dtype === "float32" ? 0 : (dtypeIds.get(arg.dtype) as number);
     numbers[length++] = arg.offset;
     numbers[length++] = shape.length;
     for (let axis = 0; axis < shape.length; axis++) numbers[length++] = shape[axis];

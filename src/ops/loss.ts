@@ -54,7 +54,8 @@ function checkSettings(op: string, options: CrossEntropyOptions): Settings {
 /** What the sum of the rows' losses is divided by. */
 function divisor(targets: Tensor, { ignoreIndex, reduction }: Settings, dtype: DType): Tensor {
   if (reduction !== "mean") return tensor(1, { dtype, device: targets.device });
-  return targets.ne(ignoreIndex).sum().maximum(1).to(dtype);
+  const count = kernels.sumTo(kernels.map("ne", targets, ignoreIndex), { dims: [], dtype: "int32" });
+  return kernels.mapInto(kernels.empty([], count, dtype), "maximum", count, 1);
 }
 
 function reduceLosses(losses: Tensor, targets: Tensor, settings: Settings, count?: Tensor): Tensor {
@@ -124,13 +125,9 @@ function generalCrossEntropy(logits: Tensor, targets: Tensor, weight: Tensor | u
       .neg();
   };
   if (targets.dtype !== "int32") {
-    const shares = weighted(
-      targets
-        .to(dtype)
-        .mul(1 - labelSmoothing)
-        .add(labelSmoothing / classes),
-    );
-    return reduced(against(shares, logits), Math.max(1, logits.size / classes || 0));
+    const given = targets.to(dtype);
+    const shares = labelSmoothing > 0 ? given.mul(1 - labelSmoothing).add(labelSmoothing / classes) : given;
+    return reduced(against(weighted(shares), logits), Math.max(1, logits.size / classes || 0));
   }
   const counted = targets.ne(ignoreIndex);
   let losses = crossEntropyOp(logits, targets, { ignoreIndex, labelSmoothing: 0, reduction: "none" });
@@ -165,15 +162,15 @@ export function crossEntropy(
 ): Tensor {
   refuseExtra("crossEntropy", arguments, 3);
   const op = "crossEntropy";
-  const { weight, ...rest } = checkOptions(op, options, [...KEYS, "weight"]);
+  const { weight, labelSmoothing, ignoreIndex, reduction } = checkOptions(op, options, [...KEYS, "weight"]);
   checkFloating(op, logits);
   checkTensor(op, targets);
   const soft = isFloating(targets.dtype) && logits.dims.length > 0 && sameShape(targets.dims, logits.dims);
   if (!soft) checkTargets(op, logits, logits.dims, targets);
-  const settings = checkSettings(op, rest);
+  const settings = checkSettings(op, { labelSmoothing, ignoreIndex, reduction });
   if (!soft && weight === undefined) return crossEntropyOp(logits, targets, settings);
   checkFloating(op, logits, weight, soft ? targets : undefined);
-  if (soft && rest.ignoreIndex !== undefined)
+  if (soft && ignoreIndex !== undefined)
     throw new TypeError(`${op}: ignoreIndex is for class numbers, not probabilities`);
   if (weight && !sameShape(weight.dims, logits.dims.slice(-1))) {
     throw new RangeError(

@@ -45,17 +45,27 @@ export function maskedSelect(x: Tensor, mask: Tensor): Tensor {
 
 type Triangle = (x: Tensor, diagonal?: number) => Tensor;
 
+/** So many columns pay for a kernel of their own. */
+const WIDE = 1024;
+
 function triangle(op: "tril" | "triu"): Triangle {
   const kept: Triangle = primitive(op, (_, x: Tensor, given?: number) => {
     checkTensor(op, x);
     if (x.dims.length < 2) throw new RangeError(`${op}: ${show(x.dims)} is no matrix`);
     const [rows, columns] = x.dims.slice(-2);
     const diagonal = given === undefined ? 0 : checkCount(op, "the diagonal", given, -Infinity);
+    const [lower, value] = [op === "tril", empty(x.dims, x)];
+    const below = Math.max(0, Math.min(rows + diagonal + Number(lower), rows + columns));
+    // From column `below` on, all is above the diagonal. In a wide matrix that is most of it, and it needs no mask.
+    const masked = columns - below > WIDE ? below : columns;
+    const part = (whole: Tensor, from: number, count: number): Tensor =>
+      count === columns ? whole : narrow(whole, x.dims.length - 1, from, count);
+    if (masked < columns)
+      mapInto(part(value, masked, columns - masked), "copy", lower ? 0 : part(x, masked, columns - masked));
     // One flag for each diagonal. Every row of the mask reads that list from one place further back.
-    const flags = filled([rows + columns], x, Number(op === "triu"));
-    const below = Math.max(0, Math.min(rows + diagonal + Number(op === "tril"), rows + columns));
-    mapInto(narrow(flags, 0, 0, below), "copy", Number(op === "tril"));
-    const value = mapInto(empty(x.dims, x), "where", flags.alias([rows, columns], [-1, 1], rows), x, 0);
+    const flags = filled([rows + masked], x, Number(!lower));
+    mapInto(narrow(flags, 0, 0, below), "copy", Number(lower));
+    mapInto(part(value, 0, masked), "where", flags.alias([rows, masked], [-1, 1], rows), part(x, 0, masked), 0);
     return { value, backward: (dy) => [kept(dy, diagonal)] };
   });
   return kept;

@@ -32,9 +32,11 @@ export interface LinearOptions {
   outputs?: readonly [number, number];
 }
 
-function productShape(a: Tensor, b: Tensor): Shape {
-  const batch = broadcastShapes("matmul: batch axes", a.shape.slice(0, -2), b.shape.slice(0, -2));
-  return [...batch, a.shape[a.shape.length - 2], b.shape[b.shape.length - 1]];
+function productShape({ dims: a }: Tensor, { dims: b }: Tensor): Shape {
+  const [m, n] = [a[a.length - 2], b[b.length - 1]];
+  return a.length + b.length === 4
+    ? [m, n]
+    : [...broadcastShapes("matmul: batch axes", a.slice(0, -2), b.slice(0, -2)), m, n];
 }
 
 /** The gradient a · b for `argument`, added in place unless it must first be summed over a batch. */
@@ -74,19 +76,20 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
   refuseExtra("matmul", arguments, 2);
   checkTensor("matmul", b);
   checkFloating("matmul", a, b);
-  const [inner, other] = [a.shape.at(-1), b.shape.at(-2) ?? b.shape[0]];
+  const [inner, other] = [a.dims.at(-1), b.dims.at(-2) ?? b.dims[0]];
   if (inner === undefined || inner !== other) {
     const why =
       inner === undefined || other === undefined ? "a scalar has no rows" : `inner sizes ${inner} and ${other} differ`;
     throw new RangeError(`matmul: ${show(a.shape)} × ${show(b.shape)}: ${why}`);
   }
+  if (a.dims.length > 1 && b.dims.length > 1 && (a.dims.length === 2 || b.dims.length > 2)) return matmulOp(a, b);
   return composite(() => {
-    if (b.shape.length === 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
-    if (a.shape.length === 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
-    if (a.shape.length === 2 || b.shape.length > 2) return matmulOp(a, b);
+    if (b.dims.length > 2) return matmulOp(a.unsqueeze(0), b).squeeze(-2);
     // A batch against one matrix is one tall product.
-    const batch = a.shape.slice(0, -1);
-    return matmulOp(a.reshape([sizeOf(batch), inner]), b).reshape([...batch, b.shape[1]]);
+    const batch = a.dims.slice(0, -1);
+    const left = batch.length === 1 ? a : a.reshape([sizeOf(batch), inner]);
+    if (b.dims.length === 1) return matmulOp(left, b.reshape([inner, 1])).reshape(batch);
+    return matmulOp(left, b).reshape([...batch, b.dims[1]]);
   });
 }
 

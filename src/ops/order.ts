@@ -22,16 +22,15 @@ function numbers(x: Tensor): Tensor {
   return x.dtype === "bool" ? kernels.copy(x, "int32") : x.detach();
 }
 
-function topIndices(op: string, x: Tensor, k: number, axis: number): Tensor {
+/** Where the k largest along `axis` are, largest first. */
+export function topIndices(op: string, x: Tensor, k: number, axis: number): Tensor {
   if (!Number.isInteger(k) || k < 0 || k > x.dims[axis]) {
     throw new RangeError(`${op}: cannot take ${describe(k)} along axis ${axis} of ${show(x.dims)}`);
   }
-  const last = x.dims.length - 1;
-  const swapped = (y: Tensor): Tensor => (axis === last ? y : y.transpose(axis, last));
-  const rows = swapped(x);
+  const rows = kernels.transposed(x, axis);
   const indices = kernels.empty(rows.dims.with(-1, k), x, "int32");
   launch("topk", kernels.rows(indices), undefined, kernels.rows(rows));
-  return swapped(indices);
+  return kernels.transposed(indices, axis);
 }
 
 /** The k largest values along the last axis, largest first, and their indices. NaN is largest; the earlier equal wins. */

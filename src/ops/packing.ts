@@ -21,15 +21,15 @@ export function checkedList(op: string, indices: Indices): number[] {
   const values = indices instanceof Tensor ? indices.data() : indices;
   if (typeof values?.length !== "number")
     throw new TypeError(`${op}: expected lengths or offsets, got ${describe(values)}`);
-  const list: number[] = [];
-  for (let i = 0; i < values.length; i++) list.push(checkValue(`${op}: lengths or offsets`, values[i], "float64"));
+  const [list, name]: [number[], string] = [[], `${op}: lengths or offsets`];
+  for (let i = 0; i < values.length; i++) list.push(checkValue(name, values[i], "float64"));
   return list;
 }
 
 /** The length of each sentence, from offsets into `rows` rows. */
 export function lengthsOf(op: string, offsets: readonly number[], rows: number): number[] {
   if (offsets.length === 0) throw new RangeError(`${op}: offsets need a first entry, and then one for each sentence`);
-  const bad = offsets.findIndex((at, i) => !Number.isInteger(at) || at < (offsets[i - 1] ?? 0) || at > rows);
+  const bad = offsets.findIndex((at, i) => !Number.isInteger(at) || at < (i > 0 ? offsets[i - 1] : 0) || at > rows);
   if (bad >= 0) throw new RangeError(`${op}: offset ${offsets[bad]} is out of order, or out of range for ${rows} rows`);
   return offsets.slice(1).map((end, i) => end - offsets[i]);
 }

@@ -3,7 +3,7 @@ import { primitive } from "../autograd/graph.js";
 import { checkCount, refuseExtra } from "../checks/options.js";
 import { asIndices } from "../tensor/create.js";
 import { checkValue } from "../tensor/dtype.js";
-import { emptyLike, filled, mapInto } from "../tensor/kernels.js";
+import { emptyLike, expand, filled, mapInto } from "../tensor/kernels.js";
 import { around, checkAxes, checkAxis, checkShape, type Shape, show, sizeOf } from "../tensor/layout.js";
 import { checkTensor, type Tensor } from "../tensor/tensor.js";
 import { composite } from "./fused.js";
@@ -56,7 +56,8 @@ export function pad(x: Tensor, axis: number, before: number, after: number, valu
   checkShape("pad", x.dims.with(along, before + x.dims[along] + after));
   checkValue("pad", value, x.dtype);
   return composite(() => {
-    const margin = (size: number): Tensor => filled([], x, value).expand(x.dims.with(along, Math.max(0, size)));
+    const filler = filled([], x, value);
+    const margin = (size: number): Tensor => expand(filler, x.dims.with(along, Math.max(0, size)));
     return concat([margin(before), before < 0 || after < 0 ? x.slice(along, start, end) : x, margin(after)], along);
   });
 }

@@ -6,7 +6,7 @@ import { checkOptions, refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
 import type { DType } from "../tensor/dtype.js";
 import * as kernels from "../tensor/kernels.js";
-import { around, checkAxes, checkAxis, type Shape, show, sizeOf } from "../tensor/layout.js";
+import { around, checkAxes, checkAxis, type Shape, show } from "../tensor/layout.js";
 import { sumType } from "../tensor/precision.js";
 import { checkFloating, checkTensor, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
@@ -33,7 +33,7 @@ const KEEP = { keepDims: true };
 /** The ascending axes of a call whose arguments are all in order. */
 function check(op: string, x: Tensor, given?: number | Shape, options: object = KEEP, keys = ["keepDims"]): Shape {
   checkTensor(op, x);
-  checkOptions(op, options, keys);
+  if (options !== KEEP) checkOptions(op, options, keys);
   return checkAxes(op, x.dims, given);
 }
 
@@ -67,7 +67,7 @@ function derived<Options extends ReduceOptions>(
 }
 
 function countOf(x: Tensor, axes: Shape): number {
-  return sizeOf(axes.map((axis) => x.dims[axis]));
+  return axes.reduce((count, axis) => count * x.dims[axis], 1);
 }
 
 /** x as a kernel can reduce it, and such that the result is never x itself. */
@@ -136,30 +136,44 @@ export const logSumExp: Reducer = derived("logSumExp", (x, axes) => {
   return where(none, -Infinity, where(none, 1, total).log().add(shift));
 });
 
-/** √x, with no gradient where x is 0. */
-function root(x: Tensor): Tensor {
-  if (!x.requiresGrad) return x.sqrt();
-  const none = x.eq(0);
-  return where(none, 0, where(none, 1, x).sqrt());
-}
+/** Σ (x − centre)² / divisor, or its root, which has no gradient where it is 0. The centre is the mean, or 0. */
+const squares = primitive(
+  "sum of squares",
+  (context, input: Tensor, axes: Shape, centred: boolean, divisor: number, root: boolean) => {
+    const total = (terms: Tensor, by: number): Tensor => {
+      const all = kernels.reduce("sum", termsOf(terms, axes, terms.dtype), axes);
+      return by === 1 ? all : kernels.mapInto(all, "div", all, by);
+    };
+    const terms = kernels.emptyLike(input);
+    if (centred) kernels.mapInto(terms, "sub", input, total(input, countOf(input, axes)));
+    const value = total(kernels.mapInto(terms, "square", centred ? terms : input), divisor);
+    if (root) kernels.mapInto(value, "sqrt", value);
+    const [x, y] = [context.save(input), root && context.save(value)];
+    const backward = (dy: Tensor): Tensor[] => {
+      const slope = y ? where(y.eq(0), 0, dy.div(where(y.eq(0), 1, y))) : dy.mul(2);
+      return [(centred ? x.sub(mean(x, axes, KEEP)) : x).mul(slope.div(divisor))];
+    };
+    return { value, backward };
+  },
+);
 
 /** The Euclidean norm, √Σ x². Its gradient at 0 is 0. */
-export const norm: Reducer = derived("norm", (x, axes) => root(sum(x.pow(2), axes, KEEP)));
+export const norm: Reducer = derived("norm", (x, axes) => squares(x, axes, false, 1, true));
 
-function spread(op: string, then: (variance: Tensor) => Tensor): Reducer<VarianceOptions> {
+function spread(op: string, root: boolean): Reducer<VarianceOptions> {
   const compute = (x: Tensor, axes: Shape, { correction = 1 }: VarianceOptions = {}): Tensor => {
     if (!Number.isFinite(correction))
       throw new TypeError(`${op}: correction must be a number, got ${describe(correction)}`);
-    return then(sum(x.sub(mean(x, axes, KEEP)).pow(2), axes, KEEP).div(Math.max(0, countOf(x, axes) - correction)));
+    return squares(x, axes, true, Math.max(0, countOf(x, axes) - correction), root);
   };
   return derived(op, compute, ["correction", "keepDims"]);
 }
 
 /** Σ (x − mean)² / (count − correction). */
-export const variance: Reducer<VarianceOptions> = spread("variance", (x) => x);
+export const variance: Reducer<VarianceOptions> = spread("variance", false);
 
 /** The standard deviation: the square root of `variance`. */
-export const std: Reducer<VarianceOptions> = spread("std", root);
+export const std: Reducer<VarianceOptions> = spread("std", true);
 
 /** The gradient of a running sum is the running sum from the other end. */
 const scan: (x: Tensor, axis: number, reverse: boolean) => Tensor = primitive(

@@ -9,7 +9,7 @@ import { randint } from "../tensor/random.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
 import { composite } from "./fused.js";
-import { topk } from "./order.js";
+import { topIndices, topk } from "./order.js";
 
 const RANGE = 2 ** 31;
 
@@ -18,7 +18,7 @@ export function randperm(n: number, options: TensorOptions = {}): Tensor {
   refuseExtra("randperm", arguments, 2);
   return composite(() => {
     const y = allocate("randperm", [checkCount("randperm", "n", n, 0, RANGE - 1)], options, "int32");
-    return mapInto(y, "copy", topk(randint(-RANGE, RANGE, [n], { device: y.device }), n).indices);
+    return mapInto(y, "copy", topIndices("randperm", randint(-RANGE, RANGE, [n], { device: y.device }), n, 0));
   });
 }
 

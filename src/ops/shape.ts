@@ -123,10 +123,18 @@ export function to(x: Tensor, target: DType | Device): Tensor {
   return same && mode.recording && x.requiresGrad && !x.node ? x : toOp(x, dtype, device);
 }
 
-/** Adds dy to the part of `sum` that it is the gradient of. */
-function addToSlice(sum: Tensor, dy: Tensor, axis: number, start: number, step: number): Tensor {
+/** Adds dy to the part of a sum that it is the gradient of. With no sum yet, the rest of `size` is zeros. */
+function addToSlice(
+  earlier: Tensor | null,
+  dy: Tensor,
+  axis: number,
+  start: number,
+  size: number,
+  step: number,
+): Tensor {
+  const sum = earlier ?? kernels.filled(dy.dims.with(axis, size), dy, 0);
   const part = kernels.narrow(sum, axis, start, dy.dims[axis], step);
-  kernels.mapInto(part, "add", part, dy);
+  kernels.mapInto(part, earlier ? "add" : "copy", dy, earlier ? part : undefined);
   return sum;
 }
 
@@ -147,9 +155,7 @@ export const slice: (x: Tensor, axis: number, start: number, end?: number, step?
     });
     const step = every === undefined ? 1 : Math.min(checkCount("slice", "the step", every, 1), size || 1);
     const backward = (dy: Tensor): Gradient[] => [
-      mode.recording
-        ? unslice(dy, axis, first, size, step)
-        : (sum) => addToSlice(sum ?? kernels.filled(x.dims, dy, 0), dy, axis, first, step),
+      mode.recording ? unslice(dy, axis, first, size, step) : (sum) => addToSlice(sum, dy, axis, first, size, step),
     ];
     return { value: kernels.narrow(x, axis, first, Math.ceil(Math.max(0, stop - first) / step), step), backward };
   },
@@ -159,7 +165,7 @@ export const slice: (x: Tensor, axis: number, start: number, end?: number, step?
 export const unslice: (x: Tensor, axis: number, start: number, size: number, step: number) => Tensor = primitive(
   "slice gradient",
   (_, x: Tensor, axis: number, start: number, size: number, step: number) => ({
-    value: addToSlice(kernels.filled(x.dims.with(axis, size), x, 0), x, axis, start, step),
+    value: addToSlice(null, x, axis, start, size, step),
     backward: (dy) => [slice(dy, axis, start, start + x.dims[axis] * step, step)],
   }),
 );
@@ -191,6 +197,14 @@ function joinedInPlace(pieces: readonly (Tensor | null)[], axis: number): Tensor
   return first.alias(first.dims.with(axis, size), strides);
 }
 
+function cut(x: Tensor, sizes: Shape, axis: number): Tensor[] {
+  let end = 0;
+  return sizes.map((size) => {
+    end += size;
+    return kernels.narrow(x, axis, end - size, size);
+  });
+}
+
 /** Each is an object on the JavaScript heap, which ends the process if it fills. */
 const MOST_PIECES = 2 ** 22;
 
@@ -211,12 +225,7 @@ export function split(x: Tensor, sizes: number | Shape, axis = 0): Tensor[] {
   if (list.reduce((a, b) => a + b, 0) !== total) {
     throw new RangeError(`split: the sizes ${show(list)} do not add up to axis ${axis} of ${show(x.shape)}`);
   }
-  let end = 0;
-  const pieces = list.map((size) => {
-    end += size;
-    return kernels.narrow(x, along, end - size, size);
-  });
-  return recordOutputs("split", x, pieces, (gradients) => {
+  return recordOutputs("split", x, cut(x, list, along), (gradients) => {
     if (gradients.length === 1) return gradients[0];
     return (!mode.recording && joinedInPlace(gradients, along)) || joinWithZeros(gradients, list, along);
   });
@@ -232,15 +241,16 @@ export const concat: (xs: readonly Tensor[], axis?: number) => Tensor = primitiv
   "concat",
   (_, xs: readonly Tensor[], given?: number) => {
     checkList("concat", xs);
-    const { shape } = xs[0];
+    const shape = xs[0].dims;
     const axis = checkAxis("concat", shape, given ?? 0);
     const sizes = xs.map((x) => {
-      if (sameShape(x.shape, shape.with(axis, x.shape[axis]))) return x.shape[axis];
+      if (x.dims.length === shape.length && x.dims.every((size, i) => i === axis || size === shape[i]))
+        return x.dims[axis];
       throw new RangeError(`concat: ${show(shape)} and ${show(x.shape)} may differ only in axis ${axis}`);
     });
     const total = sizes.reduce((a, b) => a + b);
     const value = kernels.empty(shape.with(axis, total), xs[0], xs.map((x) => x.dtype).reduce(commonType));
-    for (const [i, part] of split(value, sizes, axis).entries()) kernels.mapInto(part, "copy", xs[i]);
+    for (const [i, part] of cut(value, sizes, axis).entries()) kernels.mapInto(part, "copy", xs[i]);
     return { value, backward: (dy) => split(dy, sizes, axis) };
   },
 );
@@ -249,10 +259,10 @@ export const concat: (xs: readonly Tensor[], axis?: number) => Tensor = primitiv
 export function stack(xs: readonly Tensor[], axis = 0): Tensor {
   refuseExtra("stack", arguments, 2);
   checkList("stack", xs);
-  const odd = xs.find((x) => !sameShape(x.shape, xs[0].shape));
+  const odd = xs.find((x) => !sameShape(x.dims, xs[0].dims));
   if (odd) throw new RangeError(`stack: the shapes ${show(xs[0].shape)} and ${show(odd.shape)} differ`);
-  const at = checkAxis("stack", xs[0].shape, axis, xs[0].shape.length + 1);
-  checkShape("stack", xs[0].shape.toSpliced(at, 0, xs.length));
+  const at = checkAxis("stack", xs[0].dims, axis, xs[0].dims.length + 1);
+  checkShape("stack", xs[0].dims.toSpliced(at, 0, xs.length));
   return composite(() =>
     concat(
       xs.map((x) => unsqueeze(x, at)),

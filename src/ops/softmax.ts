@@ -3,32 +3,36 @@ import { mode } from "../autograd/mode.js";
 import { refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
 import { accumulatorOf } from "../tensor/dtype.js";
-import { empty, rows } from "../tensor/kernels.js";
+import { empty, rows, transposed } from "../tensor/kernels.js";
 import { around, checkAxis } from "../tensor/layout.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
 import { composite, fused } from "./fused.js";
 
-function rowSums(x: Tensor): Tensor {
-  return x.sum(-1, { keepDims: true });
+function sums(x: Tensor, axis: number): Tensor {
+  return x.sum(axis, { keepDims: true });
 }
 
-function logSoftmaxGradient(dy: Tensor, y: Tensor): Tensor {
+function logSoftmaxGradient(dy: Tensor, y: Tensor, axis: number): Tensor {
   const probabilities = y.exp();
-  return where(rowSums(probabilities).eq(0), 0, dy.sub(probabilities.mul(rowSums(dy))));
+  return where(sums(probabilities, axis).eq(0), 0, dy.sub(probabilities.mul(sums(dy, axis))));
 }
 
-function kernel(name: string, log: boolean): (x: Tensor) => Tensor {
-  return primitive(name, (context, x: Tensor) => {
-    const y = context.save(empty(x.shape, x));
-    launch("softmax", rows(y), rows(x), log);
+/** The kernels work on rows, so `axis` is swapped to the end for them. */
+function kernel(name: string, log: boolean): (x: Tensor, axis: number) => Tensor {
+  return primitive(name, (context, input: Tensor, axis: number) => {
+    const x = transposed(input, axis);
+    const result = empty(x.dims, x);
+    launch("softmax", rows(result), rows(x), log);
+    const value = transposed(result, axis);
+    const y = context.save(value);
     const backward = (dy: Tensor): Tensor[] => {
-      if (mode.recording) return [log ? logSoftmaxGradient(dy, y) : y.mul(dy.sub(rowSums(dy.mul(y))))];
-      const dx = empty(dy.shape, dy);
-      launch("softmaxBackward", rows(dx), rows(dy), rows(y), log);
-      return [dx];
+      if (mode.recording) return [log ? logSoftmaxGradient(dy, y, axis) : y.mul(dy.sub(sums(dy.mul(y), axis)))];
+      const dx = empty(x.dims, dy);
+      launch("softmaxBackward", rows(dx), rows(transposed(dy, axis)), rows(transposed(y, axis)), log);
+      return [transposed(dx, axis)];
     };
-    return { value: y, backward };
+    return { value, backward };
   });
 }
 
@@ -38,15 +42,15 @@ function terms(x: Tensor, axis: number): { shifted: Tensor; exponentials: Tensor
   const dead = top.eq(-Infinity);
   const shifted = x.sub(where(dead, 0, top));
   const exponentials = shifted.exp();
-  return { shifted, exponentials, total: where(dead, 1, exponentials.sum(axis, { keepDims: true })), dead };
+  return { shifted, exponentials, total: where(dead, 1, sums(exponentials, axis)), dead };
 }
 
 const TWINS = {
-  softmax(x: Tensor, axis = -1): Tensor {
+  softmax(x: Tensor, axis: number): Tensor {
     const { exponentials, total } = terms(x, axis);
     return exponentials.div(total);
   },
-  logSoftmax(x: Tensor, axis = -1): Tensor {
+  logSoftmax(x: Tensor, axis: number): Tensor {
     const { shifted, total, dead } = terms(x, axis);
     return where(dead, -Infinity, shifted.sub(total.log()));
   },
@@ -64,11 +68,10 @@ const MANY_ROWS = 1024;
 function along(name: keyof typeof OPS, x: Tensor, axis: number): Tensor {
   checkFloating(name, x);
   const at = checkAxis(name, x.dims, axis);
-  if (at === x.dims.length - 1) return OPS[name](x);
   if (x.dims[at] <= SHORT_ROW && around(x.dims, at)[2] >= MANY_ROWS) {
     return composite(() => TWINS[name](x.to(accumulatorOf(x.dtype)), at).to(x.dtype));
   }
-  return composite(() => OPS[name](x.transpose(at, -1)).transpose(at, -1));
+  return OPS[name](x, at);
 }
 
 /** exp(x) / Σ exp(x) along `axis`. Values that are all −∞ give zeros. */

@@ -225,8 +225,8 @@ export function asIndices(op: string, name: string, values: Tensor | ArrayLike<n
     if (values instanceof Tensor && values.dtype === "int32" && values.dims.length === 1) return values;
     throw new TypeError(`${op}: ${name} must be an array of numbers or an int32 tensor with one axis`);
   }
-  const host = new Int32Array(values.length);
+  const [host, who] = [new Int32Array(values.length), `${op}: ${name}`];
   if (values instanceof Int32Array && values.length > 0) host.set(values);
-  else for (let i = 0; i < host.length; i++) host[i] = checkValue(`${op}: ${name}`, values[i], "int32");
+  else for (let i = 0; i < host.length; i++) host[i] = checkValue(who, values[i], "int32");
   return upload(empty([host.length], { dtype: "int32", device }), host);
 }

@@ -1,7 +1,7 @@
 // The device's basic operations on tensors, with no gradients and no checks. Ops are built on these.
 import { addon } from "../native/addon.js";
 import type { Device } from "../native/devices.js";
-import { launch, type View } from "../native/launch.js";
+import { idsOf, launch, type View } from "../native/launch.js";
 import { countOperations } from "../native/observers.js";
 import { accumulatorOf, BYTES, type DType } from "./dtype.js";
 import {
@@ -20,7 +20,7 @@ export type Operand = Tensor | number;
 export type Reduction = "sum" | "max" | "min";
 
 const REDUCTIONS: readonly Reduction[] = ["sum", "max", "min"];
-const functionIds = new Map(addon.functions.map((name, id) => [name, id]));
+const functionIds = idsOf(addon.functions);
 
 export function functionId(name: string): number {
   return functionIds.get(name) ?? -1;
@@ -62,12 +62,14 @@ function unpermute(x: Tensor, order: Shape): Tensor {
 export function emptyLike(x: Tensor, dtype: DType = x.dtype): Tensor {
   const order = memoryOrder(x);
   if (!order) return empty(x.dims, x, dtype);
-  using ordered = empty(
+  const ordered = empty(
     order.map((axis) => x.dims[axis]),
     x,
     dtype,
   );
-  return unpermute(ordered, order);
+  const y = unpermute(ordered, order);
+  ordered.dispose(); // `using` would slow every call, however it returned
+  return y;
 }
 
 function broadcast(x: Operand | undefined, shape: Shape): View | undefined {
@@ -131,9 +133,10 @@ export function permute(x: Tensor, axes: Shape): Tensor {
   );
 }
 
-/** x with its last two axes swapped. */
-export function transposed(x: Tensor): Tensor {
-  const swap = (list: Shape): Shape => list.with(-1, list[list.length - 2]).with(-2, list[list.length - 1]);
+/** x with its last axis swapped for another, by default the one before it. */
+export function transposed(x: Tensor, axis = x.dims.length - 2): Tensor {
+  if (axis === x.dims.length - 1) return x;
+  const swap = (list: Shape): Shape => list.with(-1, list[axis]).with(axis, list[list.length - 1]);
   return x.alias(swap(x.dims), swap(x.strides));
 }
 
@@ -148,7 +151,7 @@ export function narrow(x: Tensor, axis: number, start: number, length: number, s
 
 /** x as a matrix of the rows along its last axis. */
 export function matrix(x: Tensor): Tensor {
-  return reshape(x, [sizeOf(x.dims.slice(0, -1)), x.dims.at(-1) ?? 1]);
+  return x.dims.length === 2 ? x : reshape(x, [sizeOf(x.dims.slice(0, -1)), x.dims.at(-1) ?? 1]);
 }
 
 /** x with a last axis of stride 1, which the row-wise kernels need. */
@@ -172,7 +175,7 @@ export function reduce(kind: Reduction, x: Tensor, axes: Shape, dtype: DType = x
   }
   // The kernel reduces one run of neighbouring axes, so take the last such run and then the rest.
   let runStart = axes.length - 1;
-  while (axes[runStart - 1] === axes[runStart] - 1) runStart--;
+  while (runStart > 0 && axes[runStart - 1] === axes[runStart] - 1) runStart--;
   const [first, end] = [axes[runStart], axes[axes.length - 1] + 1];
   const box = [1, 1, 1];
   for (let axis = 0; axis < x.dims.length; axis++) box[axis < first ? 0 : axis < end ? 1 : 2] *= x.dims[axis];
@@ -194,7 +197,9 @@ export function converted(x: Tensor, dtype: DType): Tensor {
 export function sumTo(x: Tensor, { dims: shape, dtype }: { dims: Shape; dtype: DType }): Tensor {
   if (sameShape(x.dims, shape)) return converted(x, dtype);
   const extra = x.dims.length - shape.length;
-  const axes = [...x.dims.keys()].filter((axis) => x.dims[axis] !== (shape[axis - extra] ?? 1));
+  const axes = x.dims
+    .map((_, axis) => axis)
+    .filter((axis) => x.dims[axis] !== (axis < extra ? 1 : shape[axis - extra]));
   return reshape(converted(reduce("sum", x, axes, dtype), dtype), shape);
 }
 

@@ -39,7 +39,7 @@ export function sameShape(a: Shape, b: Shape): boolean {
 /** A private copy of a list of sizes that came from a user. */
 export function checkSizeList(op: string, sizes: Shape): Shape {
   if (!Array.isArray(sizes)) throw new TypeError(`${op}: expected an array of sizes, got ${describe(sizes)}`);
-  if (sizes.findIndex((size) => !Number.isInteger(size) || size < 0) < 0) return [...sizes];
+  if (sizes.findIndex((size) => !Number.isInteger(size) || size < 0) < 0) return sizes.slice();
   throw new RangeError(`${op}: the sizes in ${show(sizes)} must be whole numbers, 0 or more`);
 }
 
@@ -47,7 +47,8 @@ export function checkSizeList(op: string, sizes: Shape): Shape {
 export function checkShape(op: string, shape: Shape): Shape {
   const copy = checkSizeList(op, shape);
   if (copy.length > MAX_RANK) throw new RangeError(`${op}: ${show(copy)} has more than the ${MAX_RANK} axes allowed`);
-  if (sizeOf(copy.map((size) => size || 1)) > MAX_ELEMENTS) throw new RangeError(`${op}: ${show(copy)} is too large`);
+  if (copy.reduce((count, size) => count * (size || 1), 1) > MAX_ELEMENTS)
+    throw new RangeError(`${op}: ${show(copy)} is too large`);
   return copy;
 }
 
@@ -69,7 +70,7 @@ export function checkAxes(op: string, shape: Shape, axes: number | Shape | undef
 }
 
 export function contiguousStrides(shape: Shape): number[] {
-  const strides = shape.slice();
+  const strides = new Array<number>(shape.length); // V8 is slow to write to a copy of a literal
   for (let axis = shape.length - 1, stride = 1; axis >= 0; axis--) {
     strides[axis] = stride;
     stride *= shape[axis] || 1;
@@ -88,8 +89,9 @@ export function isContiguous(shape: Shape, strides: Shape): boolean {
 export function broadcastShapes(op: string, a: Shape, b: Shape): Shape {
   if (sameShape(a, b)) return a;
   const [long, short] = a.length >= b.length ? [a, b] : [b, a];
+  const extra = long.length - short.length;
   return long.map((size, axis) => {
-    const other = short[axis - long.length + short.length] ?? 1;
+    const other = axis < extra ? 1 : short[axis - extra];
     if (size === other || other === 1) return size;
     if (size === 1) return other;
     throw new RangeError(`${op}: ${show(a)} and ${show(b)} do not broadcast`);
@@ -105,13 +107,13 @@ export function broadcastsTo(shape: Shape, target: Shape): boolean {
 /** Strides that repeat a layout to fill `target`, which it must broadcast to. */
 export function broadcastStrides(shape: Shape, strides: Shape, target: Shape): number[] {
   const extra = target.length - shape.length;
-  return target.map((size, axis) => (shape[axis - extra] === size ? strides[axis - extra] : 0));
+  return target.map((size, axis) => (axis >= extra && shape[axis - extra] === size ? strides[axis - extra] : 0));
 }
 
 /** Strides that walk the same elements in the same order under a new shape, or undefined if none do. */
 export function reshapedStrides(shape: Shape, strides: Shape, target: Shape): number[] | undefined {
   if (isContiguous(shape, strides)) return contiguousStrides(target);
-  const result = target.slice();
+  const result = new Array<number>(target.length);
   let axis = shape.length; // the old axes from here on are used up, but for `left` steps of `stride`
   let left = 1;
   let stride = 1;

@@ -8,7 +8,7 @@ export type Synchronous<T> = T extends PromiseLike<unknown> ? never : T;
 /** Calls `fn`, which must not be async. */
 export function callSynchronous<Args extends unknown[], T>(name: string, fn: (...args: Args) => T, ...args: Args): T {
   checkFunction(name, fn);
-  const kind = fn.constructor.name;
+  const kind = fn.constructor === Function ? "" : fn.constructor.name;
   if (kind.endsWith("GeneratorFunction")) throw new TypeError(`${name}: the function must not be a generator`);
   if (kind !== "AsyncFunction") {
     const result = fn(...args);
@@ -102,7 +102,7 @@ export function scopeHolding<T>(name: string, holders: readonly unknown[] | unde
   } finally {
     const all = newHolders.length > firstHolder ? [...(holders ?? []), ...newHolders.slice(firstHolder)] : holders;
     closeScope(mark, result, all);
-    if (scoped.depth === 0) newHolders.length = 0;
+    if (scoped.depth === 0 && newHolders.length > 0) newHolders.length = 0;
   }
 }
 

@@ -20,14 +20,14 @@ export const reads: { noted: Set<Tensor> | null } = { noted: null };
  * Make one with `tensor`, `zeros`, `randn` and their kin. The ops add themselves to this class as methods.
  */
 export class Tensor {
-  readonly dtype: DType;
-  readonly device: Device;
+  declare readonly dtype: DType;
+  declare readonly device: Device;
   /** @internal The shape itself, which tensors share. Code that runs for every op reads this, to save the copy. */
-  readonly dims: Shape;
+  declare readonly dims: Shape;
   /** @internal */
-  readonly strides: Shape;
+  declare readonly strides: Shape;
   /** @internal */
-  readonly offset: number;
+  declare readonly offset: number;
   /** @internal The recorded op that made this tensor. It is counted, like storage. */
   node: { release(): void } | null = null;
   /** @internal Its `grad`, which it owns. */

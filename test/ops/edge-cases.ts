@@ -123,6 +123,24 @@ export function edgeCases(test, device) {
     assertIs(one.variance(1, { correction: 0 }), [0, 0]);
   });
 
+  test("tril and triu cut wide matrices at any diagonal", () => {
+    const x = heed.arange(1, 6601, on).reshape([2, 3, 1100]);
+    for (const diagonal of [-9, -1, 0, 70, 1098]) {
+      const kept = (side) =>
+        flat(x).map((value, at) => (side * ((at % 1100) - (Math.floor(at / 1100) % 3) - diagonal) >= 0 ? value : 0));
+      assertIs(x.tril(diagonal).flatten(), kept(-1));
+      assertIs(x.triu(diagonal).flatten(), kept(1));
+    }
+  });
+
+  test("variance, std and norm of each column are those of their definitions", () => {
+    const x = real([1, 0, 3, -4, 8, 1]).reshape([3, 2]);
+    assertClose(x.variance(0), [13, 7]);
+    assertClose(x.transpose().std(1, { correction: 2 }), [26, 14].map(Math.sqrt));
+    assertClose(x.norm(0), [74, 17].map(Math.sqrt));
+    assertIs(x.norm([]).flatten(), [1, 0, 3, 4, 8, 1]);
+  });
+
   test("variance is accurate far from zero, and norm and std have no gradient at 0", () => {
     assertClose(real([1e6 + 1, 1e6 + 2, 1e6 + 3]).variance(), 1);
     const x = real([0, 0]);

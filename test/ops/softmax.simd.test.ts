@@ -6,12 +6,19 @@ import { assertClose, bothWays, leaf } from "../helpers.js";
 manualSeed(1);
 
 test("softmax and logSoftmax equal their definitions, for rows of any length", () => {
-  for (const length of [1, 2, 7, 8, 17, 64, 1003]) {
+  for (const length of [1, 2, 7, 8, 17, 64, 1003, 4100]) {
     const x = randn([length]).mul(5);
     const total = x.data().reduce((sum, value) => sum + Math.exp(value), 0);
     const expected = x.toArray().map((value) => value - Math.log(total));
     assertClose(x.logSoftmax(), expected);
     assertClose(x.softmax(), expected.map(Math.exp), { atol: 0, rtol: 5e-6 });
+  }
+});
+
+test("along another axis, they are those of the last axis of the transpose", () => {
+  const x = randn([3, 4, 5]);
+  for (const op of ["softmax", "logSoftmax"]) {
+    for (const axis of [0, 1]) assertClose(x[op](axis), x.transpose(axis, 2).contiguous()[op]().transpose(axis, 2));
   }
 });
 
