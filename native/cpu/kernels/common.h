@@ -19,10 +19,6 @@ HEED_INLINE bool multiplies_bfloat16() { return kPairs && (features().fast_avx51
 
 // Whether a product rounds c to bfloat16 itself, a few rows at a time, and reads its operand so.
 bool rounds_output(const Gemm&);
-// A product whose a and b are bfloat16. False if those must be widened first.
-bool try_bfloat16(const Gemm&);
-// One whose a and b are float32 in name, each element being two bfloat16s that are neighbours in depth.
-void run_paired(const Gemm&);
 
 // y = function(a, b, c) on n contiguous elements. Null if the function is not defined for T.
 template <class T>

@@ -2,8 +2,9 @@
 //
 // Each task owns a rectangle of c, so threads share nothing and never wait for one another. It packs a block of b into
 // its own L2 and runs its rows of a past it: in place if it can, and otherwise through a packed copy.
-// With few rows, packing b would cost more than the product, so b is read where it lies.
-#include "cpu/kernels/product.h"
+// With few rows, packing b would cost more than the product, so b is read where it lies. a and b are stored as S. If
+// that is bfloat16 they are paired as they are packed, or where pairs are no faster, widened.
+#include "cpu/kernels/pairs.h"
 
 namespace heed::cpu::HEED_ISA {
 namespace {
@@ -19,9 +20,14 @@ Index block_depth(const Gemm& g) {
   return g.a.strides[columns] == 1 && l2_bytes() >= 1 << 20 ? 512 : 256;
 }
 
-template <class T>
+template <class S>
+constexpr bool kPairable = kPairs&& std::is_same_v<S, BFloat16>;
+
+template <class S, class T = Wide<S>>
 struct Task {
-  Matrix<T> c, a, b, operand;
+  Matrix<T> c;
+  Matrix<S> a, b;
+  Matrix<T> operand;
   const T* bias;
   Index rows, columns, depth, block_depth;
   Index columns_beyond;  // of b, which this thread is likely to come to next
@@ -42,7 +48,7 @@ struct Task {
       if (narrow_operand.data) along<T>(columns, [&](auto at) { at.set(spare, at(narrow_operand.at(i))); });
       if (activation) activation(sums, sums, narrow_operand.data ? spare : sums, sums, columns);
       along<T>(columns, [=, paired = paired](auto at) {
-        if constexpr (kPairs) {
+        if constexpr (kPairable<S>) {
           if (paired && at.count == kLanes<T>) return store_pairs(reinterpret_cast<T*>(to + at.index), at(sums));
         }
         at.set(to, at(sums));
@@ -51,26 +57,46 @@ struct Task {
   }
 };
 
-template <class T>
-void pack_panels(T* to, Matrix<T> b, Index depth, Index columns) {
+// Panels of `words` rows each. Contiguous rows of b are read whole, a few at a time.
+template <class S, class T>
+void pack_panels(T* to, Matrix<S> b, Index depth, Index words, Index columns, [[maybe_unused]] bool paired) {
   constexpr Index W = kTileColumns<T>;
-  if (b.column_stride != 1) {
-    for (Index j = 0; j < columns; j += W) pack(to + j * depth, W, b.from(0, j), depth, least(W, columns - j));
-    return;
-  }
-  for (Index k = 0; k < depth; ++k) {
-    along<T>(columns, [&](auto at) { store(to + at.index / W * W * depth + k * W + at.index % W, at(b.at(k))); });
+  for (Index k = 0, slab = b.column_stride == 1 ? 8 : depth; k < depth; k += slab) {
+    for (Index j = 0, rows = least(slab, depth - k); j < columns; j += W) {
+      if constexpr (kPairable<S>) {
+        if (paired) pack_pairs(to + j * words + k / 2 * W, W, b.from(k, j), rows, least(W, columns - j));
+      }
+      if (!paired) pack(to + j * words + k * W, W, b.from(k, j), rows, least(W, columns - j));
+    }
   }
 }
 
-template <class T>
-void blocked(const Task<T>& t) {
-  const bool amx = t.paired && has_amx();             // which works on 32 rows and a depth of 16
+// A chunk of a as the microkernel reads it: in place, or copied into `room` with no transposing, which only AMX needs.
+template <class S, class T>
+Matrix<T> left_side(T* room, Matrix<S> a, Index rows, Index depth, [[maybe_unused]] bool paired) {
+  const Index height = round_up(rows, kLanes<T>), pitch = round_up(depth, kLanes<T>);
+  if constexpr (kPairable<S>) {
+    if (paired) {
+      const Matrix<T> pairs = left_pairs(room, a, rows, depth);
+      if (pairs.column_stride == 1 || !has_amx()) return pairs;
+      T* const turned = room + height * pitch;
+      pack(turned, pitch / 2 + kLanes<T>, pairs, rows, ceil_div(depth, 2));
+      return {turned, pitch / 2 + kLanes<T>, 1};
+    }
+  }
+  if (a.column_stride != 1) return pack(room, height, a.transposed(), depth, rows), Matrix<T>{room, 1, height};
+  if constexpr (std::is_same_v<S, T>) return a;
+  return pack(room, pitch + kLanes<T>, a, rows, depth), Matrix<T>{room, pitch + kLanes<T>, 1};
+}
+
+template <class S, class T = Wide<S>>
+void blocked(const Task<S>& t) {
+  const bool amx = t.paired && has_amx();             // which works on 32 rows and a depth of 16 pairs
   const Index chunk_rows = amx ? 96 : 8 * kTileRows;  // packed at a time, and activated while still in cache
-  const Index block = t.depth == 0 ? 1 : round_up(ceil_div(t.depth, ceil_div(t.depth, t.block_depth)), amx ? 16 : 1);
-  const Index a_stride = round_up(block, kLanes<T>) + 64 / sizeof(T);  // one line more, to spread over the cache's sets
+  const Index per_word = t.paired ? 2 : 1, blocks = most(1, ceil_div(t.depth, per_word * t.block_depth));
+  const Index block = round_up(most(1, ceil_div(t.depth, blocks)), amx ? 32 : per_word);
   const Index width = round_up(t.columns, kTileColumns<T>);
-  const Scratch<T> packed_b(block * width), packed_a(chunk_rows * a_stride), bias(width);
+  const Scratch<T> packed_b(block / per_word * width), packed_a(2 * chunk_rows * (block + 32)), bias(width);
   if (t.bias) pack(bias.get(), 0, {const_cast<T*>(t.bias), 0, 1}, 1, t.columns);
 
   // A bfloat16 c is summed here: a chunk at a time, or all of it if that takes several passes.
@@ -78,21 +104,17 @@ void blocked(const Task<T>& t) {
   const Index sums_stride = width + 64 / sizeof(T);
   const Scratch<T> sums(narrow ? (1 + (passes ? t.rows : chunk_rows)) * sums_stride : 0);
 
-  Lookahead ahead((chunk_rows + width) * (block * sizeof(T) / 64 + 2) + 2 * block);
+  Lookahead ahead((chunk_rows + width) * (block * sizeof(S) / 64 + 2) + 2 * block);
   const Index chunks = ceil_div(t.rows, chunk_rows);
   for (Index k = 0; k == 0 || k < t.depth; k += block) {
-    const Index depth = least(block, t.depth - k);
-    pack_panels(packed_b.get(), t.b.from(k), depth, t.columns);
-    const Panels<T> b{packed_b, kTileColumns<T>, kTileColumns<T> * depth};
+    const Index depth = least(block, t.depth - k), words = ceil_div(depth, per_word);
+    pack_panels(packed_b.get(), t.b.from(k), depth, words, t.columns, t.paired);
+    const Panels<T> b{packed_b, kTileColumns<T>, kTileColumns<T> * words};
     const bool deepest = k + depth == t.depth;
     const Index next_k = deepest ? 0 : k + depth, next_depth = least(block, t.depth - next_k);
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       const Index i = chunk * chunk_rows, rows = least(chunk_rows, t.rows - i);
-      Matrix<T> a = t.a.from(i, k);
-      if (a.column_stride != 1) {
-        pack(packed_a.get(), a_stride, a, rows, depth);
-        a = {packed_a, a_stride, 1};
-      }
+      const Matrix<T> a = left_side(packed_a.get(), t.a.from(i, k), rows, depth, t.paired);
       ahead.clear();
       if (chunk + 1 < chunks) {
         ahead.add(t.a.from(i + rows, k), least(chunk_rows, t.rows - i - rows), depth);
@@ -107,7 +129,7 @@ void blocked(const Task<T>& t) {
       const T* const start = t.bias && k == 0 ? bias.get() : nullptr;
       const Matrix<T> c = narrow ? Matrix<T>{sums + (1 + (passes ? i : 0)) * sums_stride, sums_stride, 1} : t.c.from(i);
       const bool adds = (t.accumulate && !narrow) || k > 0;
-      const Product<T> part{c, a, b, rows, t.columns, depth, adds, start, &ahead, t.paired};
+      const Product<T> part{c, a, b, rows, t.columns, words, adds, start, &ahead, t.paired};
       if constexpr (kSingle<T>) {
         amx ? multiply_amx(part) : multiply(part);
       } else {
@@ -120,15 +142,17 @@ void blocked(const Task<T>& t) {
 }
 
 // Rows × 3 dot products of rows of a with contiguous columns of b.
-template <class T, int Rows, bool Paired>
-void dots(const Task<T>& t, Index row, Index column) {
+template <class S, int Rows, bool Paired, class T = Wide<S>>
+void dots(const Task<S>& t, Index row, Index column) {
   constexpr int kColumns = 3;
-  const T *a[Rows], *b[kColumns];
-  for (int i = 0; i < Rows; ++i) a[i] = t.a.at(row + i);
-  for (int j = 0; j < kColumns; ++j) b[j] = t.b.at(0, least(column + j, t.columns - 1));
-  const Index next = kColumns * t.b.column_stride;
+  using Word = std::conditional_t<Paired, T, S>;
+  constexpr Index kPerWord = sizeof(Word) / sizeof(S);
+  const Word *a[Rows], *b[kColumns];
+  for (int i = 0; i < Rows; ++i) a[i] = reinterpret_cast<Word*>(t.a.at(row + i));
+  for (int j = 0; j < kColumns; ++j) b[j] = reinterpret_cast<Word*>(t.b.at(0, least(column + j, t.columns - 1)));
+  const Index next = kColumns * t.b.column_stride / kPerWord;
   Vec<T> sums[Rows][kColumns] = {};
-  along<T>(t.depth, [&](auto at) HEED_INLINE_LAMBDA {
+  along<T>(t.depth / kPerWord, [&](auto at) HEED_INLINE_LAMBDA {
     const Vec<T> right[kColumns] = {at(b[0]), at(b[1]), at(b[2])};
     // The processor's own prefetcher stops at each page, which is only a column or two.
     for (int j = 0; j < kColumns && row == 0; ++j) __builtin_prefetch(b[j] + at.index + next);
@@ -151,10 +175,14 @@ void dots(const Task<T>& t, Index row, Index column) {
 }
 
 // Few rows against a transposed b: a linear layer while decoding.
-template <class T, bool Paired>
-void by_dots(const Task<T>& t) {
-  static constexpr void (*kDots[])(const Task<T>&, Index, Index) = {dots<T, 1, Paired>, dots<T, 2, Paired>,
-                                                                    dots<T, 3, Paired>, dots<T, 4, Paired>};
+template <class S, bool Paired = kPairable<S>>
+void by_dots(const Task<S>& t) {
+  if constexpr (Paired) {
+    if (!t.paired || !lies_in_pairs(t.a, t.depth) || !lies_in_pairs(t.b.transposed(), t.depth))
+      return by_dots<S, false>(t);
+  }
+  static constexpr void (*kDots[])(const Task<S>&, Index, Index) = {dots<S, 1, Paired>, dots<S, 2, Paired>,
+                                                                    dots<S, 3, Paired>, dots<S, 4, Paired>};
   for (Index column = 0; column < t.columns; column += 3) {
     for (Index row = 0; row < t.rows; row += 4) kDots[least(4, t.rows - row) - 1](t, row, column);
   }
@@ -166,16 +194,9 @@ template <class T>
 void unpacked(const Task<T>& t) {
   constexpr Index kStreams = 8;
   for (Index k = 0; k < t.depth; k += kStreams) {
-    multiply<T>({t.c,
-                 t.a.from(0, k),
-                 {t.b.at(k), t.b.row_stride},
-                 t.rows,
-                 t.columns,
-                 least(kStreams, t.depth - k),
-                 t.accumulate || k > 0,
-                 k == 0 ? t.bias : nullptr,
-                 nullptr,
-                 t.paired});
+    const Panels<T> b{t.b.at(k), t.b.row_stride};
+    multiply<T>({t.c, t.a.from(0, k), b, t.rows, t.columns, least(kStreams, t.depth - k), t.accumulate || k > 0,
+                 k == 0 ? t.bias : nullptr});
   }
   t.activate(0, t.rows);
 }
@@ -230,8 +251,8 @@ Grid plan(Method method, Index batches, Index m, Index n, Index depth, Index blo
 }
 
 // Adds the other parts of the depth, which lie one after another in `parts`, to the first, and finishes c.
-template <class T>
-void add_parts(const Task<T>& whole, const T* parts, Index count) {
+template <class S, class T>
+void add_parts(const Task<S>& whole, const T* parts, Index count) {
   parallel_each(whole.rows, count * whole.columns, [&](Index i) {
     T* const c = whole.c.at(i);
     for (Index part = 0; part < count; ++part) {
@@ -242,22 +263,25 @@ void add_parts(const Task<T>& whole, const T* parts, Index count) {
   });
 }
 
-template <class T, bool Paired = false>
+template <class S, class T = Wide<S>>
 void gemm(const Gemm& g) {
   const int axis = g.c.rank - 2;
   const Index batches = g.c.count(axis), m = g.c.shape[axis], n = g.c.shape[axis + 1], depth = g.a.shape[axis + 1];
   if (batches == 0 || m == 0 || n == 0) return;
-  const bool few = m <= kFewRows && depth > 0;
+  constexpr bool kWide = std::is_same_v<S, T>;
+  const bool few = m <= kFewRows && depth > 0, paired = kPairable<S> && multiplies_bfloat16();
   const Method method = few && depth >= 8 && g.a.strides[axis + 1] == 1 && g.b.strides[axis] == 1 ? kByDots
-                        : few && g.b.strides[axis + 1] == 1 && n % kLanes<T> == 0                 ? kUnpacked
+                        : few && kWide && g.b.strides[axis + 1] == 1 && n % kLanes<T> == 0        ? kUnpacked
                                                                                                   : kBlocked;
-  const auto compute = method == kByDots ? by_dots<T, Paired> : method == kUnpacked ? unpacked<T> : blocked<T>;
-  const double work = double(batches) * most(m, 4) * n * most(depth, 1) / 16;
-  const Grid grid = plan<T>(method, batches, m, n, depth, block_depth(g), work < 2 * kGrain ? 1 : thread_count());
+  void (*compute)(const Task<S>&) = method == kByDots ? by_dots<S> : blocked<S>;
+  if constexpr (kWide) compute = method == kUnpacked ? unpacked<T> : compute;
+  const Index words = paired ? ceil_div(depth, 2) : depth;
+  const double work = double(batches) * most(m, 4) * n * most(words, 1) / 16;
+  const Grid grid = plan<T>(method, batches, m, n, words, block_depth(g), work < 2 * kGrain ? 1 : thread_count());
   const auto whole = [&](Index batch) {
-    return Task<T>{matrix<T>(g.c, batch),
-                   matrix<T>(g.a, batch),
-                   matrix<T>(g.b, batch),
+    return Task<S>{matrix<T>(g.c, batch),
+                   matrix<S>(g.a, batch),
+                   matrix<S>(g.b, batch),
                    matrix<T>(g.operand ? g.operand : g.c, batch),
                    g.bias.at<T>(),
                    m,
@@ -267,7 +291,7 @@ void gemm(const Gemm& g) {
                    0,
                    g.accumulate,
                    g.activation == Function::copy ? nullptr : map_row<T>(g.activation),
-                   Paired};
+                   paired};
   };
 
   const Scratch<T> parts((grid.deep - 1) * m * n);
@@ -278,12 +302,13 @@ void gemm(const Gemm& g) {
     const Index z = task / (grid.across * grid.down) % grid.deep;
     const auto row = [&](Index at) { return least(m, strips * at / grid.down * kTileRows); };
     const auto column = [&](Index at) { return least(n, panels * at / grid.across * kTileColumns<T>); };
-    const Index i = row(y), j = column(x), k = depth * z / grid.deep;
-    Task<T> t = whole(task / grid.tasks());
+    const auto layer = [&](Index at) { return at == grid.deep ? depth : depth * at / grid.deep / 2 * 2; };
+    const Index i = row(y), j = column(x), k = layer(z);
+    Task<S> t = whole(task / grid.tasks());
     if (grid.deep > 1) t.activation = nullptr;
     if (z > 0) t.c = {parts + (z - 1) * m * n, n, 1}, t.bias = nullptr, t.accumulate = false;
     t.a = t.a.from(i, k), t.b = t.b.from(k, j), t.bias = t.bias ? t.bias + j : nullptr;
-    t.rows = row(y + 1) - i, t.columns = column(x + 1) - j, t.depth = depth * (z + 1) / grid.deep - k;
+    t.rows = row(y + 1) - i, t.columns = column(x + 1) - j, t.depth = layer(z + 1) - k;
     t.columns_beyond = n - column(x + 1);
     if (g.c.dtype == DType::BFloat16) {
       t.narrow_c = matrix<BFloat16>(g.c, task / grid.tasks()).from(i, j);
@@ -293,7 +318,7 @@ void gemm(const Gemm& g) {
     }
     compute(t);
   });
-  if (grid.deep > 1) add_parts<T>(whole(0), parts, grid.deep - 1);
+  if (grid.deep > 1) add_parts(whole(0), parts.get(), grid.deep - 1);
 }
 
 }  // namespace
@@ -306,7 +331,7 @@ bool rounds_output(const Gemm& k) {
 }
 
 void run(const Gemm& k) {
-  if (try_small_products(k)) return;
+  if (k.a.dtype != DType::BFloat16 && try_small_products(k)) return;
   // A tile of one column would be mostly empty, so a matrix times a vector is taken as its transpose: a single row.
   const int rows = k.c.rank - 2;
   if (k.c.shape[rows + 1] == 1 && k.c.shape[rows] > 1 && k.c.strides[rows] == 1 && !k.bias && !k.operand) {
@@ -316,9 +341,7 @@ void run(const Gemm& k) {
     };
     return run(Gemm{turned(k.c), turned(k.b), turned(k.a), {}, k.activation, k.accumulate});
   }
-  with_real_type(k.c, [&](auto zero) { gemm<decltype(zero)>(k); });
+  with_stored_type(k.a, [&](auto zero) { gemm<decltype(zero)>(k); });
 }
-
-void run_paired(const Gemm& k) { gemm<float, kPairs>(k); }
 
 }  // namespace heed::cpu::HEED_ISA

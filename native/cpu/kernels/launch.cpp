@@ -59,7 +59,9 @@ struct Launcher {
   void operator()(const Collective& k) { collective::run(k); }
   void operator()(Gemm k) {
     if (k.sums) (*this)(sums_of(k));
-    const auto multiply = [&] { try_bfloat16(k) ? void() : widen(k, 0, k.a, k.b); };
+    // The kernel for small products reads no bfloat16.
+    const bool small = most(k.b.shape[k.b.rank - 2], k.b.shape[k.b.rank - 1]) <= 8;
+    const auto multiply = [&] { all_bfloat16(k.a, k.b) && !small ? run(k) : widen(k, 0, k.a, k.b); };
     if (rounds_output(k)) return widened(multiply, 0, false, k.bias);
     widened(multiply, 1, !k.accumulate, k.c, k.bias, k.operand);
   }
