@@ -1,7 +1,5 @@
 // AMX, whose eight registers each hold up to 16 rows of 16 words: 0 to 3 are a square of c, 4 and 5 its rows of a, and
 // 6 and 7 its columns of b. A word is two bfloat16s or four int8s. A product is bound by loading the registers.
-//
-// The portable build with 64-byte vectors has them in memory, so that any processor can test the products of int8.
 #pragma once
 
 #include "cpu/kernels/product.h"
@@ -47,11 +45,8 @@ class Amx {
     store<2>(c + half_ * c_stride, c_stride), store<3>(c + half_ * c_stride + kSide, c_stride);
   }
 
-#if HEED_AMX && defined(__AVX512F__)
-  static constexpr bool kBuilt = true;
-  static bool usable() { return has_amx(); }
-
  private:
+#if HEED_AMX && defined(__AVX512F__)
   void configure() {
     struct {
       uint8_t palette = 1, reserved[15] = {};
@@ -81,15 +76,7 @@ class Amx {
     if (Bytes) asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(C), "i"(A), "i"(B));
     if (!Bytes) asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(C), "i"(A), "i"(B));
   }
-#else
-#ifdef __AVX512F__
-  static constexpr bool kBuilt = false;
-#else
-  static constexpr bool kBuilt = kVectorBytes == 64;
-#endif
-  static bool usable() { return true; }
-
- private:
+#else  // see kImitated
   void configure() {}
   void release() {}
 
@@ -107,12 +94,17 @@ class Amx {
   }
   template <bool Bytes, int C, int A, int B>
   void add() {
-    static_assert(Bytes);
     for (Index i = 0; i < half_; ++i) {
-      for (Index j = 0; j < kSide; ++j) {
-        for (Index k = 0; k < 4 * kSide; ++k) {
-          const auto byte = [&](uint32_t word) { return uint8_t(word >> k % 4 * 8); };
-          registers_[C][i][j] += int8_t(byte(registers_[A][i][k / 4])) * byte(registers_[B][k / 4][j]);
+      for (Index k = 0; k < kSide; ++k) {
+        const uint32_t a = registers_[A][i][k];
+        for (Index j = 0; j < kSide; ++j) {
+          const uint32_t b = registers_[B][k][j];
+          uint32_t& c = registers_[C][i][j];
+          for (int shift = 0; Bytes && shift < 32; shift += 8) c += int8_t(a >> shift) * uint8_t(b >> shift);
+          for (int shift = 0; !Bytes && shift < 32; shift += 16) {
+            c = bit_cast<uint32_t>(bit_cast<float>(c) +
+                                   bit_cast<float>(a >> shift << 16) * bit_cast<float>(b >> shift << 16));
+          }
         }
       }
     }

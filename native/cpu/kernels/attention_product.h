@@ -10,7 +10,7 @@ namespace heed::cpu::HEED_ISA {
 
 template <class S>
 HEED_INLINE bool multiplies_pairs(const Attention& k) {
-  return (std::is_same_v<S, BFloat16> || (kSingle<S> && k.coarse)) && kPairs && features().fast_avx512_bf16;
+  return (std::is_same_v<S, BFloat16> || (kSingle<S> && k.coarse)) && fast_pairs();
 }
 
 // The right side of a product, with room to copy it if it cannot be read in place.

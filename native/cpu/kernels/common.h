@@ -14,8 +14,10 @@ HEED_CPU_KERNELS(HEED_X)
 #undef HEED_X
 void run(const AdamTensor&);
 
-// Whether this build and this processor multiply bfloat16 faster than float32.
-HEED_INLINE bool multiplies_bfloat16() { return kPairs && (features().fast_avx512_bf16 || has_amx()); }
+// Whether this build and this processor multiply bfloat16 faster than float32: in vectors, on AMX, and either way.
+HEED_INLINE bool fast_pairs() { return kImitated || (kPairs && features().fast_avx512_bf16); }
+HEED_INLINE bool uses_amx() { return kImitated || (kPairs && has_amx()); }
+HEED_INLINE bool multiplies_bfloat16() { return fast_pairs() || uses_amx(); }
 
 // Whether a product rounds c to bfloat16 itself, a few rows at a time, and reads its operand so.
 bool rounds_output(const Gemm&);

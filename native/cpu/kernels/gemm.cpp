@@ -78,7 +78,7 @@ Matrix<T> left_side(T* room, Matrix<S> a, Index rows, Index depth, [[maybe_unuse
   if constexpr (kPairable<S>) {
     if (paired) {
       const Matrix<T> pairs = left_pairs(room, a, rows, depth);
-      if (pairs.column_stride == 1 || !has_amx()) return pairs;
+      if (pairs.column_stride == 1 || !uses_amx()) return pairs;
       T* const turned = room + height * pitch;
       pack(turned, pitch / 2 + kLanes<T>, pairs, rows, ceil_div(depth, 2));
       return {turned, pitch / 2 + kLanes<T>, 1};
@@ -91,7 +91,7 @@ Matrix<T> left_side(T* room, Matrix<S> a, Index rows, Index depth, [[maybe_unuse
 
 template <class S, class T = Wide<S>>
 void blocked(const Task<S>& t) {
-  const bool amx = t.paired && has_amx();             // which works on 32 rows and a depth of 16 pairs
+  const bool amx = t.paired && uses_amx();            // which works on 32 rows and a depth of 16 pairs
   const Index chunk_rows = amx ? 96 : 8 * kTileRows;  // packed at a time, and activated while still in cache
   const Index per_word = t.paired ? 2 : 1, blocks = most(1, ceil_div(t.depth, per_word * t.block_depth));
   const Index block = round_up(most(1, ceil_div(t.depth, blocks)), amx ? 32 : per_word);

@@ -57,7 +57,7 @@ class Sweep {
   static void product(Matrix<T> c, Matrix<T> a, Panels<T> b, Index m, Index n, Index depth, bool accumulate) {
     const Product<T> p{c, a, b, m, n, depth, accumulate, nullptr, nullptr, kPaired};
     if constexpr (kPaired) {
-      if (has_amx()) return multiply_amx(p);
+      if (uses_amx()) return multiply_amx(p);
     }
     multiply(p);
   }

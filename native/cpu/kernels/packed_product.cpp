@@ -246,8 +246,8 @@ void run(const PackedProduct& k) {
   const Left x{k.x.at<float>(), k.x.strides[0], 0, nullptr, 0};
   if (k.matrix.format == PackedMatrix::Format::Float32) return multiply_all<Way::Floats>(k, x);
   if (k.matrix.format == PackedMatrix::Format::BFloat16) return multiply_all<Way::Halves>(k, x);
-  if constexpr (Amx::kBuilt) {
-    if (k.y.shape[0] >= Amx::kSquare / 4 && Amx::usable()) return multiply_int8<Way::Tiles>(k);
+  if constexpr (kPairs) {
+    if (k.y.shape[0] >= Amx::kSquare / 4 && uses_amx()) return multiply_int8<Way::Tiles>(k);
   }
   if constexpr (kQuads) {
     if (features().int8_quads) return multiply_int8<Way::Quads>(k);

@@ -87,7 +87,7 @@ struct Product {
 template <class T>
 void multiply(const Product<T>& product);
 
-// The same for paired operands, if has_amx().
+// The same for paired operands, if uses_amx().
 void multiply_amx(Product<float> product);
 
 // Copies `from` into rows that start `stride` apart, and fills each with zeros up to a whole vector.

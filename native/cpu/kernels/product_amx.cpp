@@ -4,7 +4,7 @@
 
 namespace heed::cpu::HEED_ISA {
 
-#if HEED_AMX && defined(__AVX512F__)
+#if HEED_VECTOR_BYTES == 64
 namespace {
 
 constexpr Index kSide = Amx::kSide, kSquare = Amx::kSquare;

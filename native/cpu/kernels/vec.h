@@ -311,11 +311,13 @@ HEED_INLINE void transpose(Vec<T> (&rows)[kLanes<T>]) {
   }
 }
 
-// Whether this build has the instruction that multiplies pairs of bfloat16s. The processor may still lack it.
+// Whether this build multiplies pairs of bfloat16s, which the processor may still be unable to. The portable build of
+// that width does so, and has AMX, in plain code: it is there so that any processor can test what leads up to them.
+constexpr bool kPairs = kVectorBytes == 64;
 #if defined(__AVX512F__)
-constexpr bool kPairs = true;
+constexpr bool kImitated = false;
 #else
-constexpr bool kPairs = false;
+constexpr bool kImitated = kPairs;
 #endif
 
 // sum += a · b. If `Paired`, each lane of a and b holds two bfloat16s, and both products are added.
@@ -327,35 +329,40 @@ HEED_INLINE void add_product(Vec<T>& sum, Vec<T> a, Vec<T> b) {
     typename Vec<T>::Raw raw = sum.raw;
     asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
     sum.raw = raw;
+#else
+    using Bits = Native<uint32_t>::Type;
+    sum.raw += decltype(a.raw)(Bits(a.raw) & 0xffff0000) * decltype(a.raw)(Bits(b.raw) & 0xffff0000);
+    sum.raw += decltype(a.raw)(Bits(a.raw) << 16) * decltype(a.raw)(Bits(b.raw) << 16);
 #endif
   } else {
     sum += a * b;
   }
 }
 
-#if defined(__AVX512F__)
 // For those products, and only where they run: a and b as bfloat16s, with a's in the low half of each lane.
-template <class T>
-HEED_INLINE Vec<T> pair_up(Vec<T> a, Vec<T> b) {
+HEED_INLINE Vec<float> pair_up(Vec<float> a, Vec<float> b) {
   typedef uint16_t Both __attribute__((vector_size(kVectorBytes)));
-  Both order, both;
-  for (int i = 0; i < 2 * kLanes<T>; ++i) order[i] = i % 2 * kLanes<T> + i / 2;
+  Both both;
+#if defined(__AVX512F__)
+  Both order;
+  for (int i = 0; i < 2 * kLanes<float>; ++i) order[i] = i % 2 * kLanes<float> + i / 2;
   asm("vcvtne2ps2bf16 %1, %2, %0\n\tvpermw %0, %3, %0" : "=&v"(both) : "v"(a.raw), "v"(b.raw), "v"(order));
-  return typename Vec<T>::Raw(both);
+#else
+  const Halves halves[2] = {round_to_halves(a), round_to_halves(b)};
+  for (int i = 0; i < 2 * kLanes<float>; ++i) both[i] = halves[i % 2][i / 2];
+#endif
+  return Vec<float>::Raw(both);
 }
 
 // Likewise, v as half a vector of pairs, each of two neighbouring lanes.
-template <class T>
-HEED_INLINE void store_pairs(T* p, Vec<T> v) {
-  typedef T Half __attribute__((vector_size(kVectorBytes / 2), aligned(alignof(BFloat16)), may_alias));
-  asm("vcvtneps2bf16 %1, %0" : "=v"(*reinterpret_cast<Half*>(p)) : "v"(v.raw));
-}
+HEED_INLINE void store_pairs(float* p, Vec<float> v) {
+  typedef Halves Anywhere __attribute__((aligned(alignof(BFloat16)), may_alias));
+#if defined(__AVX512F__)
+  asm("vcvtneps2bf16 %1, %0" : "=v"(*reinterpret_cast<Anywhere*>(p)) : "v"(v.raw));
 #else
-template <class T>
-Vec<T> pair_up(Vec<T> a, Vec<T> b);
-template <class T>
-void store_pairs(T* p, Vec<T> v);
+  *reinterpret_cast<Anywhere*>(p) = round_to_halves(v);
 #endif
+}
 
 using Words = Vec<uint32_t>;
 
