@@ -76,8 +76,14 @@ class Peer:
         }
 
     def prepare(self, workload: dict) -> dict:
-        place = {"device": workload["device"], "dtype": getattr(torch, workload["dtype"])}
-        made = RUNS[workload["kind"]](place, **snake_case(workload["settings"]))
+        def make(dtype: str) -> Run | Ways:
+            place = {"device": workload["device"], "dtype": getattr(torch, dtype)}
+            return RUNS[workload["kind"]](place, **snake_case(workload["settings"]))
+
+        made = make(workload["dtype"])
+        # On a CPU, a user would train in whichever precision is faster.
+        if not self.gpu and workload["kind"] == "step" and workload["dtype"] == "bfloat16":
+            made = Ways({"bfloat16": made, "float32": make("float32")}, [])
         ways = made if isinstance(made, Ways) else Ways({"": made}, [])
         self.runs = ways.runs
         for run in self.runs.values():

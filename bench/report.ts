@@ -51,7 +51,10 @@ function cellsOf(row: Row, results: Results): Cell[] {
     time("TF.js", tfjs),
     over("TF.js÷heed", tfjs),
     time("PyTorch", peer),
-    ["With", peer?.way ?? (peer && peers.length > 1 ? results.peers[peers.indexOf(peer)].blas : undefined)],
+    [
+      "With",
+      [peer && peers.length > 1 && results.peers[peers.indexOf(peer)].blas, peer?.way].filter(Boolean).join(", "),
+    ],
     over("PyTorch÷heed", peer),
   ];
 }

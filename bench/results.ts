@@ -119,9 +119,13 @@ export function verdictsOf(workloads: Workload[], rows: Row[]): Verdict[] {
   const copies = rowsOf(workloads.filter(({ kind }) => kind === "copy"));
   const copyRate = Math.max(...copies.flatMap(({ heed, peers }) => [heed, ...peers].map(({ rate }) => rate)));
   const targets = new Map<string, Target>(workloads.flatMap(({ target }) => (target ? [[target.name, target]] : [])));
-  return [...targets.values()].flatMap(({ name, ratio: target, orOfCopy }) => {
+  return [...targets.values()].flatMap(({ name, ratio: target, orOfCopy, over }) => {
     const members = workloads.filter((workload) => workload.target?.name === name);
-    const ratios = rowsOf(members).flatMap(({ name, ratio }) => (ratio ? [{ name, ratio }] : []));
+    const ratios = rowsOf(members).flatMap((row) => {
+      const causal = rows.find((other) => other.name === row.name.replace(/window \d+/, "causal"));
+      const side = over ? { float32: row.float32, causal: causal?.heed }[over] : fastest(row.peers);
+      return side ? [{ name: row.name, ratio: side.ms / row.heed.ms }] : [];
+    });
     if (ratios.length === 0) return [];
     const mean = geometricMean(ratios.map(({ ratio }) => ratio));
     const lowest = ratios.reduce((a, b) => (b.ratio < a.ratio ? b : a));

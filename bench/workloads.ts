@@ -10,7 +10,7 @@ export type Suite = (typeof SUITES)[number];
 export type BenchDevice = "cpu" | "cuda";
 export type Precision = "float32" | "bfloat16";
 
-/** The precision that each device's targets are for. */
+/** The precision that each device is timed in, unless another is asked for. */
 export const USUAL_DTYPE = { cpu: "float32", cuda: "bfloat16" } as const;
 
 /** The settings of each kind of work. */
@@ -241,11 +241,11 @@ function memory(device: BenchDevice, corpus?: string): Entry[] {
   return entries;
 }
 
-/** Every workload of a device, in the order of `SUITES`. Only those in the device's usual precision have targets. */
+/** Every workload of a device, in the order of `SUITES`. */
 export function workloadsOf(device: BenchDevice, dtype: Precision = USUAL_DTYPE[device], corpus?: string): Workload[] {
-  const [shapes, targets, usual] = [SHAPES[device], TARGETS[device], dtype === USUAL_DTYPE[device]];
+  const [shapes, targets, usual] = [SHAPES[device], TARGETS[device][dtype], dtype === USUAL_DTYPE[device]];
   const aim = <E extends Entry>(entries: E[], targetOf: (entry: E) => Target | undefined): Entry[] =>
-    entries.map((entry) => ({ ...entry, target: usual ? targetOf(entry) : undefined }));
+    entries.map((entry) => ({ ...entry, target: targetOf(entry) }));
   const softmaxes = shapes.softmax.map((label) => softmax(label, dtype));
   const copy: Entry = { ...softmaxes[1], kind: "copy", name: `a plain copy of ${shapes.softmax[1]}` };
   const epoch: Entry[] = corpus ? [{ kind: "epoch", name: "epoch tiny", settings: { corpus }, work: OF_CORPUS }] : [];
@@ -253,26 +253,26 @@ export function workloadsOf(device: BenchDevice, dtype: Precision = USUAL_DTYPE[
     attention: [
       ...aim(
         shapes.attention.flatMap((label) => [...attention(label, false), ...attention(label, true)]),
-        ({ settings }) => targets.attention(settings.shape[2], settings.backward),
+        ({ settings }) => targets?.attention(settings.shape[2], settings.backward),
       ),
-      ...windowed(shapes.attention[2], 64),
+      ...aim(windowed(shapes.attention[2], 64), () => targets?.window),
       ...capped(shapes.attention[1], 50),
       ...additive(shapes.attention[0]),
       ...packed(shapes.packedSentences),
     ],
-    gemm: aim(shapes.gemm.flatMap(gemm), ({ settings }) => targets.gemm(settings.m)),
-    softmax: [...aim(softmaxes, () => targets.softmax), ...(targets.softmax.orOfCopy ? [copy] : [])],
-    overhead: aim(usual ? [overhead(1000)] : [], () => targets.overhead),
+    gemm: aim(shapes.gemm.flatMap(gemm), ({ settings }) => targets?.gemm?.(settings.m)),
+    softmax: [...aim(softmaxes, () => targets?.softmax), ...(targets?.softmax?.orOfCopy ? [copy] : [])],
+    overhead: aim(usual ? [overhead(1000)] : [], () => targets?.overhead),
     step: (["tiny", "base"] as const).flatMap((name) =>
-      aim([step(name, PRESETS[name], VOCAB[name], shapes.step[name])], () => targets.step[name]),
+      aim([step(name, PRESETS[name], VOCAB[name], shapes.step[name])], () => targets?.step[name]),
     ),
     decode: aim(
       shapes.decode.map((label) => decode("base", PRESETS.base, VOCAB.base, label)),
-      ({ settings }) => targets.decode(settings.sentences),
+      ({ settings }) => targets?.decode?.(settings.sentences),
     ),
     memory: usual ? memory(device, corpus) : [],
-    epoch: aim(device === "cpu" ? epoch : [], () => targets.epoch),
-    odd: aim(odd(dtype), () => targets.odd),
+    epoch: aim(device === "cpu" ? epoch : [], () => targets?.epoch),
+    odd: aim(odd(dtype), () => targets?.odd),
     lengths: sweep(shapes.lengths),
   };
   return SUITES.flatMap((suite) =>

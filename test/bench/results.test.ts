@@ -56,6 +56,15 @@ test("a target is met by the geometric mean, unless one shape is too slow", () =
   assert.equal(verdictsOf(workloads, [rowWith(softmaxes[0], [1])]), []);
 });
 
+test("a window is judged beside causal attention, and bfloat16's attention beside float32's", () => {
+  const [causal, window] = ["causal fwd", "window 64 fwd"].map((name) => select(workloads, [], `2048x64 ${name}`)[0]);
+  const meanOf = (all, rows, name) => verdictsOf(all, rows).find((each) => name.test(each.name))?.geometricMean;
+  assert.is(meanOf(workloads, [rowWith(causal, [18], [1]), rowWith(window, [2], [1])], /window/), 9);
+  assert.is(meanOf(workloads, [rowWith(window, [2], [1])], /window/), undefined);
+  const row = rowOf(causal, { heed: { roundsMs: [2] }, float32: { roundsMs: [3] }, peers: [{ roundsMs: [40] }] });
+  assert.is(meanOf(workloadsOf("cpu", "bfloat16"), [row], /512 and up/), 1.5);
+});
+
 test("on a GPU, softmax also meets its target at 85% of the faster side's copy rate", () => {
   const onGpu = select(workloadsOf("cuda"), ["softmax"]);
   const metAt = (share) => {
