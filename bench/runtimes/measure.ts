@@ -24,6 +24,7 @@ function roleOf({ side, way }: Contestant): Entry["role"] {
 
 function describe({ batch, apart, flash, callers, behind }: Way): string | undefined {
   if (batch) return `batches of ${batch}${apart ? " on each thread" : ""}`;
+  if (apart) return "one thread";
   if (callers) return `${callers} callers`;
   if (behind) return "behind a long call";
   return flash ? "flash attention" : undefined;

@@ -88,6 +88,9 @@ const batches = (together: number[], apart: number[]): Way[] => [
   ...apart.map((batch) => ({ batch, apart: true })),
 ];
 
+/** One text may be quicker on one thread: with oneDNN, CTranslate2's int8 takes twice as long on two. */
+const ALONE: Way[] = [{}, { apart: true }];
+
 /** A suite's workloads, named without the suite. */
 export async function workloadsOf(
   suite: Suite,
@@ -122,7 +125,13 @@ export async function workloadsOf(
         ways: batches([1, 4, 8], [1, 4]),
         targets: [1.15, 1.7],
       },
-      { name: "one sentence", kind: "sequence", job: { texts: first(most.single), inTurn: true }, targets: [1.3, 1.2] },
+      {
+        name: "one sentence",
+        kind: "sequence",
+        job: { texts: first(most.single), inTurn: true },
+        ways: ALONE,
+        targets: [1.3, 1.2],
+      },
       ...waits({}, 100_000),
     ];
   }
@@ -142,6 +151,7 @@ export async function workloadsOf(
         name: "one sentence",
         kind: "sequence",
         job: { ...search, texts: first(most.searches), inTurn: true },
+        ways: ALONE,
         targets: [1.5, 1.5],
       },
       ...waits(search, 10_000),
