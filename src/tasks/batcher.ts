@@ -1,5 +1,5 @@
 // Shares one model between calls. Their texts are sorted by length and cut into batches, which take turns a step at a time.
-import { setImmediate, setTimeout } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import { charactersIn } from "./inputs.js";
 
 /** One row of a batch. It has room for its result. */
@@ -170,6 +170,13 @@ function windowEnd(inputs: readonly unknown[], start: number): number {
   return end;
 }
 
+function patiently(ready: Promise<unknown>): Promise<unknown> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, PATIENCE);
+    ready.then(() => resolve(clearTimeout(timer)));
+  });
+}
+
 export class Batcher {
   readonly #lanes = new Set<Lane>();
   /** By their work's key, the lanes that short calls may still join. */
@@ -236,7 +243,7 @@ export class Batcher {
     while (this.#lanes.size + this.#arriving.length > 0) {
       await setImmediate();
       for (const until = performance.now() + PATIENCE; this.#arriving.length > 0 && performance.now() < until; ) {
-        await Promise.race([Promise.all(this.#arriving.splice(0)), setTimeout(PATIENCE)]);
+        await patiently(Promise.all(this.#arriving.splice(0)));
       }
       const lane = this.#next();
       if (lane) this.#turn(lane);
@@ -248,10 +255,12 @@ export class Batcher {
     const lanes: Lane[] = [];
     for (const lane of this.#lanes) if (lanes.push(lane) === MAX_LANES) break;
     // A search cannot be joined once it has begun, and a small one costs nearly as much as a large one. So a lane gathers
-    // calls for a round of steps for each call by which it is outnumbered.
+    // calls for a round of steps for each call under way, less half of its own.
     const running = lanes.filter(({ batch }) => batch);
     const served = running.reduce((sum, { calls }) => sum + calls, 0);
-    const ready = lanes.filter((lane) => lane.batch || lane.waited++ >= (served - lane.calls) * running.length);
+    const ready = lanes.filter(
+      (lane) => lane.batch || lane.waited++ >= (served - (1 + lane.calls) / 2) * running.length,
+    );
     return ready.sort((a, b) => a.due - b.due)[0];
   }
 
@@ -278,7 +287,7 @@ export class Batcher {
     [lane.more, lane.waited] = [undefined, 0];
     more?.();
     if (this.#open.get(work.key) === lane) this.#open.delete(work.key);
-    const jobs = groups[0].take(this.#budget, work);
+    const jobs = groups[0].take(Math.max(this.#budget, work.leastSize ?? 0), work);
     if (groups[0].jobs.length === 0) groups.shift();
     const size = jobs.reduce((sum, { item }) => sum + item.size, 0);
     return {

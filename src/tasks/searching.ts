@@ -22,8 +22,11 @@ export interface Search extends Item {
 /** A row of the decoder takes about as long as this many tokens of a source, because of the output layer. */
 const ROW_SIZE = 4;
 
-/** About 16 sentences. A step for those takes less time than the whole search for one, so it delays a short call little. */
-const LEAST_SIZE = 512;
+/**
+ * About 32 sentences, for a beam of up to 4. A step for those takes less time than the whole search for one, so it delays
+ * a short call little, and fewer would spend much of their time on the last rows of each batch.
+ */
+const leastSizeFor = (beam = 1): number => 256 * (1 + Math.min(beam, 4));
 
 export function searchFor(ids: number[], beam: number, maxTokens: number): Search {
   return { ids, size: ids.length + ROW_SIZE * beam, maxTokens, found: [] };
@@ -66,7 +69,7 @@ export function searchWork(
       yield;
     }
   }
-  return { key: JSON.stringify([n, options]), leastSize: LEAST_SIZE, run };
+  return { key: JSON.stringify([n, options]), leastSize: leastSizeFor(options.beam), run };
 }
 
 /** The numbers that `rand` gives from `state`. The thread's generator is left as it was. */
