@@ -68,6 +68,9 @@ function share([a, b = 0]: number[], room: number): number[] {
   return a > b ? [Math.min(a, room - short), short] : [short, Math.min(b, room - short)];
 }
 
+/** Several times quicker than `flat`. */
+const joined = (parts: number[][]): number[] => ([] as number[]).concat(...parts);
+
 function checkList<T>(who: string, list: readonly T[], what: string, fits: (item: T) => boolean): void {
   if (!Array.isArray(list)) throw new TypeError(`${who}: expected an array, got ${describe(list)}`);
   for (const item of list) if (!fits(item)) throw new TypeError(`${who}: expected ${what}, got ${describe(item)}`);
@@ -216,8 +219,8 @@ export class PretrainedTokenizer {
         });
       const parts = withAdded(ids, (id) => id);
       return {
-        ids: parts.flat(),
-        typeIds: parts.flatMap((part, i) => part.map(() => (this.#codec.typed ? frame[i].type : 0))),
+        ids: joined(parts),
+        typeIds: joined(parts.map((part, i) => part.map(() => (this.#codec.typed ? frame[i].type : 0)))),
         fullLength: ids.reduce((sum, { length }) => sum + length, added),
         ...(offsets && {
           offsets: withAdded<[number, number]>(

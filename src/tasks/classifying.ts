@@ -6,7 +6,7 @@ import type { TextOrPair } from "../pretrained/tokenizer.js";
 import type { Batcher } from "./batcher.js";
 import { checkInputs, checkSwitch, type ReadingOptions } from "./inputs.js";
 import type { Caller, ModelOptions } from "./protocol.js";
-import { contextOf, loadForTask, type Reading, readingsOf, readingWork, rowsOf } from "./reading.js";
+import { contextOf, loadForTask, type Reading, readingsOf, readingWork } from "./reading.js";
 import { type Entity, entitiesOf, type Label, type Window, windowsOf } from "./tagging.js";
 
 export interface Classifying {
@@ -41,9 +41,7 @@ export async function load(name: string, options: ModelOptions, batcher: Batcher
     scoresOf([...logits])
       .map((score, i) => ({ label: labels[i], score }))
       .sort((a, b) => b.score - a.score);
-  const work = readingWork(tags ? "tag" : "classify", model, model.forward, (logits, offsets) =>
-    rowsOf(logits, tags ? offsets : undefined),
-  );
+  const work = readingWork(tags ? "tag" : "classify", model, model.forward, tags);
 
   function* tokensOf(windows: Window[]): Generator<Label & { span: [number, number] }> {
     for (const { output, first, spans } of windows) {

@@ -6,7 +6,7 @@ import type { Batcher } from "./batcher.js";
 import { checkInputs, checkSwitch, type ReadingOptions } from "./inputs.js";
 import { readPooling } from "./pooling.js";
 import type { Caller, ModelOptions } from "./protocol.js";
-import { contextOf, loadForTask, type Reading, readingsOf, readingWork, rowsOf } from "./reading.js";
+import { contextOf, loadForTask, type Reading, readingsOf, readingWork } from "./reading.js";
 
 const textSchema = z.object({
   max_seq_length: z.int().min(3).nullish(),
@@ -39,9 +39,9 @@ export async function load(name: string, options: ModelOptions, batcher: Batcher
   const prompt = (settings?.default_prompt_name && settings.prompts?.[settings.default_prompt_name]) || "";
   const limit = Math.min(text?.max_seq_length ?? tokenizer.maxLength, contextOf(pretrained));
   const pool = await readPooling(pretrained, prompt !== "");
-  const work = readingWork("embed", model, model.hidden.bind(model), (states, offsets) => {
-    const vectors = pool(states, offsets);
-    return rowsOf(vectors.slice(1, 0, Math.min(settings?.truncate_dim ?? Infinity, vectors.shape[1])));
+  const work = readingWork("embed", model, (ids, options) => {
+    const vectors = pool(model.hidden(ids, options), options.offsets);
+    return vectors.slice(1, 0, Math.min(settings?.truncate_dim ?? Infinity, vectors.shape[1]));
   });
   const tidy = (given: string): string =>
     (text?.do_lower_case ? (prompt + given).toLowerCase() : prompt + given).trim();

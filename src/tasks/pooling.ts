@@ -1,6 +1,7 @@
 // From the states of a text's tokens to one vector, by the stages that a sentence-transformers model lists.
 import { join, posix } from "node:path";
 import { z } from "zod";
+import { concat, stack } from "../ops/index.js";
 import { openCheckpoint } from "../pretrained/checkpoint.js";
 import { readSettings, readStages } from "../pretrained/folder.js";
 import type { Pretrained } from "../pretrained/load.js";
@@ -43,15 +44,15 @@ const denseSchema = z.object({
   module_output_name: onSentences,
 });
 
-function pool(states: Float32Array, mode: Mode, into: Float32Array): void {
-  const width = into.length;
-  const n = states.length / width;
-  if (mode === "max") into.fill(-Infinity);
-  for (let i = 0; i < n; i++) {
-    const weight = mode === "max" ? 1 : WEIGHTS[mode](i, n);
-    if (mode === "max") for (let j = 0; j < width; j++) into[j] = Math.max(into[j], states[i * width + j]);
-    else if (weight > 0) for (let j = 0; j < width; j++) into[j] += weight * states[i * width + j];
-  }
+/** From packed states to [texts, width]. */
+function pool(states: Tensor, offsets: number[], mode: Mode): Tensor {
+  const lengths = offsets.slice(1).map((end, text) => end - offsets[text]);
+  if (mode === "max") return stack(states.split(lengths).map((own) => own.max(0)));
+  const shape = [lengths.length, states.shape[0]];
+  const weights = new Float32Array(shape[0] * shape[1]);
+  for (const [text, n] of lengths.entries())
+    for (let i = 0; i < n; i++) weights[text * shape[1] + offsets[text] + i] = WEIGHTS[mode](i, n);
+  return tensor(weights, { shape, device: states.device }).matmul(states);
 }
 
 async function readModes(directory: string, path: string, prompted: boolean): Promise<Mode[]> {
@@ -99,16 +100,7 @@ export async function readPooling(
     }
   }
   return (states, offsets) => {
-    const [values, width] = [states.to("float32").data() as Float32Array, states.shape[1]];
-    const shape = [offsets.length - 1, modes.length * width];
-    const pooled = new Float32Array(shape[0] * shape[1]);
-    for (let text = 0, at = 0; text < shape[0]; text++) {
-      const own = values.subarray(offsets[text] * width, offsets[text + 1] * width);
-      for (const each of modes) {
-        pool(own, each, pooled.subarray(at, at + width));
-        at += width;
-      }
-    }
-    return stages.reduce((x, stage) => stage(x), tensor(pooled, { shape, device: states.device }));
+    const pooled = modes.map((each) => pool(states.to("float32"), offsets, each));
+    return stages.reduce((x, stage) => stage(x), concat(pooled, 1));
   };
 }

@@ -23,7 +23,7 @@ export type ModelOptions = Omit<TaskOptions, "threads">;
 
 export type ServiceName = "AsyncTranslator" | "Classifier" | "Embedder" | "TextGenerator";
 
-export type Request = { id: number; method: string; args: unknown[] } | { abort: number } | "close";
+export type Request = { id: number; method: string; args: unknown[]; abortable: boolean } | { abort: number } | "close";
 
 /** Any number of events, and then what the call returned or threw. */
 export type Answer = { id: number } & ({ event: unknown } | { value: unknown } | { error: unknown });

@@ -2,7 +2,7 @@
 import { noGrad } from "../autograd/mode.js";
 import { captureOr } from "../capture/capture.js";
 import { SHORT } from "../generate/replay.js";
-import type { ForwardOptions, PretrainedModel } from "../models/pretrained.js";
+import type { PretrainedModel } from "../models/pretrained.js";
 import { forInference } from "../nn/pack.js";
 import { pack } from "../ops/packing.js";
 import { loadPretrained, type Pretrained } from "../pretrained/load.js";
@@ -56,12 +56,12 @@ export async function readingsOf(
 /** Tokens. Packed products need no more to run at full speed, and a layer's activations then stay in L3. */
 const CPU_BATCH = 512;
 
-/** One pass over a batch, laid end to end with no padding. `outputs` gives each text's, from what `forward` made. */
+/** One pass over a batch, laid end to end with no padding. `forward` gives a row for each text, or for each token. */
 export function readingWork(
   op: string,
   { device }: PretrainedModel,
-  forward: (ids: Tensor, options: ForwardOptions) => Tensor,
-  outputs: (y: Tensor, offsets: number[]) => Float32Array[],
+  forward: (ids: Tensor, options: { offsets: number[]; typeIds?: Tensor }) => Tensor,
+  ofTokens = false,
 ): Work<Reading> {
   const onDevice = (values: number[]): Tensor => tensor(Int32Array.from(values), { device });
   const replayed = captureOr(forward);
@@ -70,20 +70,18 @@ export function readingWork(
     mostSize: device === "cpu" ? CPU_BATCH : undefined,
     run(jobs) {
       const { ids, offsets } = pack(jobs.map(({ item }) => item.ids));
-      const types = jobs.flatMap(({ item }) => item.typeIds);
-      const typeIds = (): Tensor | undefined => (types.includes(1) ? onDevice(types) : undefined);
+      const types = jobs.map(({ item }) => item.typeIds);
+      const typeIds = (): Tensor | undefined =>
+        types.some((own) => own.includes(1)) ? onDevice(types.flat()) : undefined;
       const run = jobs.length === 1 && ids.length <= SHORT ? replayed : forward;
-      const found = noGrad(() => scope(() => outputs(run(onDevice(ids), { offsets, typeIds: typeIds() }), offsets)));
-      for (const [i, output] of found.entries()) {
-        if (!output.every(Number.isFinite)) throw new Error(`${op}: the model's output holds NaN or Infinity`);
-        jobs[i].item.output = output;
-      }
+      const values = noGrad(() =>
+        scope(() => run(onDevice(ids), { offsets, typeIds: typeIds() }).to("float32").data() as Float32Array),
+      );
+      for (let i = 0; i < values.length; i++)
+        if (!Number.isFinite(values[i])) throw new Error(`${op}: the model's output holds NaN or Infinity`);
+      const width = values.length / (ofTokens ? ids.length : jobs.length);
+      const startOf = (text: number): number => width * (ofTokens ? offsets[text] : text);
+      for (const [i, { item }] of jobs.entries()) item.output = values.slice(startOf(i), startOf(i + 1));
     },
   };
-}
-
-/** A copy of each text's rows of `x`, which by default has one for each. */
-export function rowsOf(x: Tensor, offsets = Array.from({ length: x.shape[0] + 1 }, (_, i) => i)): Float32Array[] {
-  const [values, width] = [x.to("float32").data() as Float32Array, x.shape[1]];
-  return offsets.slice(1).map((end, i) => values.slice(offsets[i] * width, end * width));
 }

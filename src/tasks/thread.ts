@@ -14,7 +14,7 @@ const LOAD_KEYS = ["revision", "device", "weights", "threads", "onProgress", "si
 const QUEUE = { texts: 1_000_000, characters: 250_000_000 };
 
 /** For the worker's new objects. Nearly all are gone within a step, and V8's own limit would keep 32 MiB for them. */
-const YOUNG_MB = 6;
+const YOUNG_MB = 12;
 
 interface Waiting {
   settle(answer: { value: unknown } | { error: unknown }): void;
@@ -47,7 +47,9 @@ export class Thread {
   #lastId = 0;
 
   private constructor(readonly name: string) {
-    this.#worker.on("message", (answer: Answer) => this.#receive(answer));
+    this.#worker.on("message", (answers: Answer[]) => {
+      for (const answer of answers) this.#receive(answer);
+    });
     this.#worker.on("error", (error) => (this.#ended ??= error));
     this.#exited = new Promise((resolve) =>
       this.#worker.on("exit", (code) => {
@@ -95,7 +97,7 @@ export class Thread {
       signal?.throwIfAborted();
       const { texts, characters } = this.#admit(method, Array.isArray(args[0]) ? args[0] : [args[0]]);
       const id = ++this.#lastId;
-      this.#post({ id, method, args: [...args, options] });
+      this.#post({ id, method, args: [...args, options], abortable: Boolean(signal ?? left ?? onEvent) });
       const abort = (): void => this.#cancel(id, signal?.reason);
       const settle: Waiting["settle"] = (answer) => {
         this.#waiting.delete(id);

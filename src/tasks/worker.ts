@@ -15,7 +15,7 @@ const SERVICES = {
 type Service = Record<string, (...args: unknown[]) => Promise<unknown>>;
 
 const port = parentPort as MessagePort;
-const calls = new Map<number, AbortController>();
+const calls = new Map<number, AbortController | undefined>();
 let closing = false;
 
 let service = {
@@ -31,12 +31,17 @@ let service = {
   },
 } as unknown as Service;
 
-const send = (message: Answer): void => port.postMessage(message);
+const outbox: Answer[] = [];
 
-async function answer(id: number, method: string, args: unknown[]): Promise<void> {
-  const controller = new AbortController();
+/** A batch's answers go together, so that the caller's thread is woken once. */
+function send(message: Answer): void {
+  if (outbox.push(message) === 1) process.nextTick(() => port.postMessage(outbox.splice(0)));
+}
+
+async function answer(id: number, method: string, args: unknown[], abortable: boolean): Promise<void> {
+  const controller = abortable ? new AbortController() : undefined;
   calls.set(id, controller);
-  const caller: Caller<unknown> = { signal: controller.signal, onEvent: (event) => send({ id, event }) };
+  const caller: Caller<unknown> = { signal: controller?.signal, onEvent: (event) => send({ id, event }) };
   try {
     send({ id, value: await service[method](...args, caller) });
   } catch (error) {
@@ -48,7 +53,7 @@ async function answer(id: number, method: string, args: unknown[]): Promise<void
 port.on("message", async (request: Request) => {
   if (request === "close") closing = true;
   else if ("abort" in request) calls.get(request.abort)?.abort();
-  else await answer(request.id, request.method, request.args);
+  else await answer(request.id, request.method, request.args, request.abortable);
   // The thread ends by itself, once the tokenizer's threads have nothing more to hand it.
-  if (closing && calls.size === 0) port.close();
+  if (closing && calls.size === 0) process.nextTick(() => port.close());
 });

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { PbfWriter } from "pbf";
 import { test } from "uvu";
 import * as assert from "uvu/assert";
+import { gathering } from "../../src/pretrained/tokenizer/codec.js";
 import { PretrainedTokenizer } from "../../src/pretrained/tokenizer.js";
 import { assertRejects } from "../nn/helpers.js";
 import { copyOf, fixture, jsonOf, MODELS } from "./helpers.js";
@@ -211,6 +212,25 @@ test("files that would end the process inside the tokenizers library are refused
   const bare = copyOf("gpt2");
   rmSync(join(bare, "merges.txt"));
   await assertRejects(open(bare), "merges.txt");
+});
+
+test("texts that come one by one share a call of the library, and one that it refuses fails alone", async () => {
+  const calls = [];
+  const encode = gathering(async (texts) => {
+    calls.push([...texts]);
+    if (texts.includes("bad")) throw new Error("refused");
+    return texts.map((text) => text.toUpperCase());
+  });
+  assert.equal(await Promise.all([["a"], ["b", "c"], ["d"]].map(encode)), [["A"], ["B", "C"], ["D"]]);
+  assert.equal(calls, [
+    ["b", "c"],
+    ["a", "d"],
+  ]);
+  const results = await Promise.allSettled([["e"], ["bad"]].map(encode));
+  assert.equal(
+    results.map(({ value, reason }) => value ?? reason.message),
+    [["E"], "refused"],
+  );
 });
 
 test.run();

@@ -36,3 +36,33 @@ export function anyOf(strings: Iterable<string>): RegExp {
 export function secretDigits(): string {
   return Array.from(crypto.getRandomValues(new Uint8Array(24)), (byte) => byte % 10).join("");
 }
+
+/** So many texts, of up to so many characters, go to the library together. */
+const [GATHERED, SHORT_TEXT] = [256, 1024];
+
+/** `encode`, for callers with a text each: those who come while it is busy share its next call, which costs far more than a sentence. */
+export function gathering<T>(encode: (texts: string[]) => Promise<T[]>): typeof encode {
+  let next: { texts: string[]; results: Promise<T[]> } | undefined;
+  let last: Promise<unknown> = Promise.resolve();
+  return async (texts) => {
+    if (texts.length !== 1 || texts[0].length > SHORT_TEXT) return encode(texts);
+    if (!next || next.texts.length === GATHERED) {
+      const own: string[] = [];
+      const begin = (): Promise<T[]> => {
+        if (next?.texts === own) next = undefined;
+        return encode(own);
+      };
+      next = { texts: own, results: last.then(begin) };
+      last = next.results.then(
+        () => {},
+        () => {},
+      );
+    }
+    const [{ results }, at] = [next, next.texts.push(texts[0]) - 1];
+    // A text that the library refuses fails only its own call.
+    return results.then(
+      (all) => [all[at]],
+      () => encode(texts),
+    );
+  };
+}

@@ -2,7 +2,7 @@
 import { clip } from "../../io/json.js";
 import { readOptional } from "../folder.js";
 import { classNamed, type TokenizerClass } from "./classes.js";
-import { anyOf, type Codec, secretDigits } from "./codec.js";
+import { anyOf, type Codec, gathering, secretDigits } from "./codec.js";
 import {
   type AddedToken,
   addedToken,
@@ -122,6 +122,7 @@ export async function openGeneral(directory: string, settings: Settings, modelTy
   const anyStandIn = new RegExp(`${secret}\\d{8}`, "g");
   const restore = (text: string): string => text.replace(anyStandIn, (name) => originals.get(name) ?? name);
   const guarded = build(description, standIns);
+  const encode = gathering((texts) => guarded.encodeBatch(texts));
   // A second tokenizer can take a second and hundreds of megabytes, so it waits for a text that it would split otherwise.
   let plain: Tokenizer | undefined;
   const normalizer = guarded.getNormalizer();
@@ -145,7 +146,7 @@ export async function openGeneral(directory: string, settings: Settings, modelTy
     languages: [],
     standIns,
     split(texts, { literal }) {
-      if (literal || !texts.some(hasMarker)) return guarded.encodeBatch(texts);
+      if (literal || !texts.some(hasMarker)) return encode(texts);
       plain ??= build(description);
       return plain.encodeBatch(texts);
     },
