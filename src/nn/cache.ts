@@ -213,7 +213,7 @@ export class KeyValueCache extends Holder {
     const begins = entry.table === KeyTable.EMPTY;
     replayWhile(() => {
       const { table } = entry;
-      if (begins) return table === KeyTable.EMPTY;
+      if (table === KeyTable.EMPTY) return begins;
       if (entry !== first.entry) return table === first.entry.table && fits(table);
       return table.lengths.length === rows && table.longest + adds <= room && fits(table);
     });
