@@ -16,9 +16,11 @@ export class Layer extends Module {
   }
 
   /** `own` goes to self-attention alone. */
-  forward(x: Tensor, { layout, cache, memory, memoryLayout }: Pass, own: object = {}): Tensor {
+  forward(input: Tensor, { layout, cache, memory, memoryLayout }: Pass, own: object = {}): Tensor {
     const { selfAttention, crossAttention, feedForward, addNorms } = this;
-    x = addNorms[0].forward(x, (h) => selfAttention.forward(h, h, { layout, cache, ...own }));
+    let x = addNorms[0].forward(input, (h) => selfAttention.forward(h, h, { layout, cache, ...own }));
+    // No hook can have it, and otherwise every layer's would last until the stack returns.
+    if (this.sealed) input.dispose();
     if (crossAttention)
       x = addNorms[1].forward(x, (h) => crossAttention.forward(h, memory, { layout, cache, memoryLayout }));
     return addNorms[addNorms.length - 1].forward(x, (h) => feedForward.forward(h));
