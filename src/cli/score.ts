@@ -2,7 +2,7 @@ import { fstatSync } from "node:fs";
 import { Command, Option } from "commander";
 import { checkAligned } from "../text/corpus.js";
 import { type BleuOptions, bleu, chrf, formatBleu, formatChrf, type ReadOptions } from "../text/index.js";
-import { collect, streamFile, WrongEncodingError } from "../text/lines.js";
+import { collect, isFilled, streamFile, WrongEncodingError } from "../text/lines.js";
 import { SCORE_TOKENIZERS } from "../text/score-tokenizers.js";
 import { ENCODING } from "./flags.js";
 import { input, inputName } from "./input.js";
@@ -19,7 +19,7 @@ async function sentencesOf(name: string, groups: AsyncIterable<string[]>): Promi
       error.message += "; --reference-encoding names that of the references alone";
     throw error;
   });
-  const widths = lines.filter((line) => line.trim() !== "").map((line) => line.trim().split("\t").length);
+  const widths = lines.filter(isFilled).map((line) => line.trim().split("\t").length);
   if (widths.length < 2 || widths[0] === 1 || widths.some((width) => width !== widths[0])) return lines;
   throw new Error(`${name}: has ${widths[0]} columns, where a sentence a line is needed; \`cut -f N\` takes one`);
 }

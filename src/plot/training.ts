@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { z } from "zod";
 import { refuseExtra } from "../checks/options.js";
-import { readLines } from "../text/index.js";
+import { isFilled, readLines } from "../text/lines.js";
 import { METRICS_VERSION } from "../train/metrics.js";
 import { Plot } from "./plot.js";
 
@@ -26,7 +26,7 @@ async function readMetrics(path: string): Promise<Metrics[]> {
   const lines = await readLines(path);
   return lines.flatMap((line, i) => {
     try {
-      return line.trim() === "" ? [] : [recordSchema.parse(JSON.parse(line))];
+      return isFilled(line) ? [recordSchema.parse(JSON.parse(line))] : [];
     } catch (cause) {
       // A run that is still going, or was killed, may have written only part of its last line.
       if (cause instanceof SyntaxError && i === lines.length - 1) return [];

@@ -1,5 +1,5 @@
 import { checkCount, checkOptions, refuseExtra } from "../checks/options.js";
-import { collect, type ReadOptions, streamFile } from "./lines.js";
+import { collect, isFilled, type ReadOptions, streamFile } from "./lines.js";
 import type { Tokenizer } from "./tokenizer.js";
 
 /** Sentences and their translations: `target[i]` translates `source[i]`. */
@@ -56,7 +56,7 @@ export function encodeCorpus(
   const skipped = { blank: 0, tooLong: 0 };
   for (let i = 0; i < source.length; i++) {
     const [from, to] = [source.at(i), target.at(i)] as string[];
-    if (from.trim() === "" || to.trim() === "") {
+    if (!isFilled(from) || !isFilled(to)) {
       skipped.blank++;
       continue;
     }
@@ -77,7 +77,7 @@ export function checkAligned(sourceName: string, source: Lines, targetName: stri
   if (source.length === target.length) return;
   const lines = source.length === 1 ? "1 line" : `${source.length} lines`;
   const [name, longer] = source.length > target.length ? [sourceName, source] : [targetName, target];
-  const hint = longer.at(longer.length - 1)?.trim() === "" ? `, and ${name} ends in a blank one` : "";
+  const hint = isFilled(longer.at(longer.length - 1)) ? "" : `, and ${name} ends in a blank one`;
   throw new Error(
     `${sourceName} has ${lines} but ${targetName} has ${target.length}; they must match line for line${hint}`,
   );
