@@ -8,6 +8,12 @@ import { looksReserved, RESERVED_TOKENS, splitWords, type Vocabulary, WORD_START
 /** Longer than real words. Without a limit, one long line with no spaces would fill the file with copies of itself. */
 const MAX_TOKEN_LENGTH = 64;
 
+/** Punctuation, but for the hyphens, apostrophes and underscores that words have inside them. */
+const MARK = "[^\\P{P}'’_-]";
+
+/** Pairs are not counted across these places, so "bike" is learned once, and not again as "bike." and "bike,". */
+const BESIDE_MARK = new RegExp(`(?<!${MARK}|${WORD_START})(?=${MARK})|(?<=${MARK})(?!${MARK})`, "u");
+
 interface Pair {
   left: number;
   right: number;
@@ -76,7 +82,8 @@ class PairCounts {
 
   constructor(words: Map<string, number>, ids: Map<string, number>) {
     for (const [word, count] of words) {
-      this.#chain.append(Array.from(word, (character) => ids.get(character) as number));
+      for (const part of word.split(BESIDE_MARK))
+        this.#chain.append(Array.from(part, (character) => ids.get(character) as number));
       while (this.#weights.length < this.#chain.ids.length) this.#weights.push(count);
     }
     for (let position = 0; position < this.#weights.length; position++) this.#count(position);

@@ -2,6 +2,7 @@ import { deepEqual, equal, ok, throws } from "node:assert/strict";
 import { join } from "node:path";
 import fc from "fast-check";
 import { test } from "uvu";
+import { inKnownCase } from "../../src/text/casing.js";
 import { SPECIAL_IDS, Tokenizer } from "../../src/text/index.js";
 import { awkwardCorpus, awkwardLine, scratch } from "./helpers.js";
 
@@ -83,6 +84,27 @@ test("no learned token is spelled like a special or byte token", () => {
   equal(new Set(tokens).size, tokens.length);
   ok(!tokens.includes("<0xff>"));
   ok(tokens.includes("__proto__"));
+});
+
+test("punctuation is learned apart from words, but for their hyphens and apostrophes", () => {
+  const line = "(A bike), a bike... it's a t-shirt. 猫。";
+  const found = pieces(Tokenizer.train([line], { vocab: 1000 }), line);
+  equal(found.join(" "), "▁( A ▁bike ), ▁a ▁bike ... ▁it's ▁a ▁t-shirt . ▁猫 。");
+});
+
+test("a line is read in the case that was learned only if it is plainly in another", () => {
+  const read = (learned: string[], line: string): string => {
+    const tokenizer = Tokenizer.train(learned, { vocab: 1000 });
+    return inKnownCase(tokenizer, line);
+  };
+  const cased = ["A man is riding a bike in the USA.", "Bo and the baker sit in Paris."];
+  equal(read(cased, "A MAN IS RIDING A BIKE."), "A man is riding a bike.");
+  equal(read(cased, "A Man Is Riding In Paris."), "A man is riding in Paris.");
+  equal(read(cased, "A BIKE IN THE USA"), "A bike in the USA");
+  const named = "A man is riding a bike in Paris and the baker is Bo Baker.";
+  equal(read(cased, named), named);
+  equal(read(["a man is riding a bike"], "A man is riding a bike"), "a man is riding a bike");
+  equal(read(["A MAN IS RIDING", "a man is riding"], "A MAN IS RIDING"), "A MAN IS RIDING");
 });
 
 test("the order of the lines does not change the vocabulary", () => {
