@@ -57,6 +57,7 @@ const [first, ...others] = MODEL_NAMES.map((kind) =>
     trainedOn: z
       .object({ paragraphs: z.boolean(), symbols: z.boolean(), longestTarget: z.int().nonnegative() })
       .optional(),
+    lengthPenalty: z.number().optional(),
   }),
 );
 const configSchema = z.discriminatedUnion("model", [first, ...others]);
@@ -70,6 +71,8 @@ export interface SavedModel {
   tokenizer: Tokenizer;
   /** Not every directory records it. */
   trainedOn?: TrainedOn;
+  /** What suits its beam search, if that is not the paper's. */
+  lengthPenalty?: number;
 }
 
 /** The same, with the options that made the model. */
@@ -92,17 +95,17 @@ function digestTokens(tokenizer: Tokenizer): string {
 export async function saveModel(
   directory: string,
   { kind = "transformer", ...options }: ModelOptions,
-  { model, tokenizer, trainedOn }: SavedModel,
+  { model, tokenizer, trainedOn, lengthPenalty }: SavedModel,
 ): Promise<void> {
   const config = { formatVersion: FORMAT_VERSION, model: kind, options, specialIds: SPECIAL_IDS, trainedOn };
   await saveWithNotes(join(directory, MODEL_FILES.weights), model.stateDict(), {
     [TOKENIZER_NOTE]: digestTokens(tokenizer),
   });
   await tokenizer.save(join(directory, MODEL_FILES.tokenizer));
-  await writeJson(join(directory, MODEL_FILES.config), config);
+  await writeJson(join(directory, MODEL_FILES.config), { ...config, lengthPenalty });
 }
 
-async function readConfig(directory: string): Promise<Pick<LoadedModel, "options" | "trainedOn">> {
+async function readConfig(directory: string): Promise<Pick<LoadedModel, "options" | "trainedOn" | "lengthPenalty">> {
   const missing = Object.values(MODEL_FILES).find((file) => !existsSync(join(directory, file)));
   if (missing) {
     throw new Error(
@@ -110,12 +113,12 @@ async function readConfig(directory: string): Promise<Pick<LoadedModel, "options
     );
   }
   for (const file of Object.values(MODEL_FILES)) await fileInside(directory, file);
-  const { model, options, trainedOn } = await readJson(
+  const { model, options, trainedOn, lengthPenalty } = await readJson(
     join(directory, MODEL_FILES.config),
     FORMAT_VERSION,
     configSchema,
   );
-  return { options: { ...options, kind: model }, trainedOn };
+  return { options: { ...options, kind: model }, trainedOn, lengthPenalty };
 }
 
 /** The kind and sizes of the model in a directory. */
@@ -133,7 +136,7 @@ export async function digestModel(directory: string): Promise<string> {
 /** Opens a directory that `saveModel` wrote. The model is on the CPU, in eval mode. */
 export async function loadModel(path: string): Promise<LoadedModel> {
   const directory = currentSet(path);
-  const { options, trainedOn } = await readConfig(directory);
+  const { options, ...known } = await readConfig(directory);
   const tokenizer = await Tokenizer.load(join(directory, MODEL_FILES.tokenizer));
   const { state, notes } = await loadWithNotes(join(directory, MODEL_FILES.weights));
   const rng = getRngState();
@@ -149,7 +152,7 @@ export async function loadModel(path: string): Promise<LoadedModel> {
     if (least > [...state.values()].reduce((sum, x) => sum + x.size, 0)) throw new Error("there are too few weights");
     const model = createModel(options).eval();
     model.loadStateDict(state);
-    return { model, tokenizer, options, trainedOn };
+    return { model, tokenizer, options, ...known };
   } catch (cause) {
     throw new Error(`the files in ${directory} do not match its ${MODEL_FILES.config}: ${(cause as Error).message}`, {
       cause,

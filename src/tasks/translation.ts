@@ -11,7 +11,7 @@ import { dealer, type Search } from "./searching.js";
 export interface TranslateOptions extends LimitOptions {
   /** How many hypotheses to keep; 1 is greedy. Default 5, or as many as `nBest` asks for. */
   beam?: number;
-  /** See `beamSearch`. Default 0.6. */
+  /** See `beamSearch`. By default the model's own, or else 0.6. */
   lengthPenalty?: number;
   /** What the logits are divided by. Default 1. */
   temperature?: number;

@@ -5,8 +5,9 @@ import type { NatSearchOptions } from "../models/nat.js";
 import { type Stepwise, search, translationLimit, writesAtOnce } from "../models/search.js";
 import { checkDevice, type Device } from "../native/devices.js";
 import { checkWeightFormat, packWeights, type WeightFormat } from "../nn/pack.js";
-import { loadModel } from "../pretrained/directory.js";
+import { loadModel, type SavedModel } from "../pretrained/directory.js";
 import { isPretrained } from "../pretrained/find.js";
+import { inKnownCase, isKnown } from "../text/casing.js";
 import { isBlank, type TrainedOn } from "../text/sentences.js";
 import { tidySource } from "../text/spacing.js";
 import type { Tokenizer } from "../text/tokenizer.js";
@@ -48,13 +49,15 @@ function inferTraining(tokenizer: Tokenizer): Omit<TrainedOn, "paragraphs"> {
 /** A trained model with its tokenizer: text in, text out. `Model` is what the caller takes the model to be. */
 export class Translator<Model extends TranslationModel = TransformerModel> {
   readonly #trainedOn: Omit<TrainedOn, "paragraphs"> & Partial<TrainedOn>;
+  readonly #lengthPenalty: number | undefined;
   readonly #canEnd: (ids: readonly number[]) => boolean;
 
   private constructor(
     readonly model: Model,
     readonly tokenizer: Tokenizer,
-    trainedOn: TrainedOn | undefined,
+    { trainedOn, lengthPenalty }: Pick<SavedModel, "trainedOn" | "lengthPenalty">,
   ) {
+    this.#lengthPenalty = lengthPenalty;
     this.#trainedOn = trainedOn ?? inferTraining(tokenizer);
     this.#canEnd = onceVisible((id) => id >= FIRST_BYTE_ID && !isBlank(tokenizer.decode([id])));
   }
@@ -70,12 +73,8 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
     checkDevice(device);
     if (await isPretrained(directory))
       throw new Error(`Translator.load: ${directory} is a pretrained model, which AsyncTranslator runs`);
-    const { model, tokenizer, trainedOn } = await loadModel(directory);
-    return new Translator(
-      (weights ? packWeights(model, { weights }) : model.to(device)) as Model,
-      tokenizer,
-      trainedOn,
-    );
+    const { model, tokenizer, ...known } = await loadModel(directory);
+    return new Translator((weights ? packWeights(model, { weights }) : model.to(device)) as Model, tokenizer, known);
   }
 
   /** One line for each of `lines`, in the same order. A blank line gives an empty one. */
@@ -105,19 +104,20 @@ export class Translator<Model extends TranslationModel = TransformerModel> {
 
   /** @internal What the encoder reads. An invisible character that it never saw would only be noise. */
   source(text: string): number[] {
-    const isKnown = (character: string): boolean =>
-      Number(this.tokenizer.encode(character).at(-1)) >= RESERVED_TOKENS.length;
     const seen = text.replace(/\p{Default_Ignorable_Code_Point}/gu, (character) =>
-      isKnown(character) ? character : "",
+      isKnown(this.tokenizer, character) ? character : "",
     );
-    return [...this.tokenizer.encode(seen === text ? text : tidySource(seen)), SPECIAL_IDS.eos];
+    return [
+      ...this.tokenizer.encode(inKnownCase(this.tokenizer, seen === text ? text : tidySource(seen))),
+      SPECIAL_IDS.eos,
+    ];
   }
 
   /** @internal */
   method(op: string, n: number, options: TranslateOptions): Method {
     const model: TranslationModel = this.model;
     checkSuits(op, model, options);
-    const { lengthPenalty, temperature, topK, topP, rounds, maxTokens } = options;
+    const { lengthPenalty = this.#lengthPenalty, temperature, topK, topP, rounds, maxTokens } = options;
     const { paragraphs, symbols, longestTarget } = this.#trainedOn;
     const samples = (temperature ?? topK ?? topP) !== undefined;
     const beam = samples ? 1 : checkBeam(op, options.beam ?? Math.max(5, n), n);

@@ -10,6 +10,8 @@ const SWEEPS = 64;
 /** A list of lines, none with an LF, held compressed: as strings, a large corpus would not fit in JavaScript's heap. */
 export class PackedLines {
   length = 0;
+  /** Of all the lines, in UTF-8. */
+  bytes = 0;
   readonly #blocks: Buffer[] = [];
   /** The lines after the last whole block. */
   #tail: string[] = [];
@@ -17,6 +19,7 @@ export class PackedLines {
 
   push(line: string): void {
     this.length++;
+    this.bytes += Buffer.byteLength(line);
     if (this.#tail.push(line) < BLOCK_LINES) return;
     this.#blocks.push(Buffer.from(deflateRawSync(this.#tail.join("\n"), { level: 1 })));
     this.#tail = [];

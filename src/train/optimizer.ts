@@ -2,7 +2,7 @@
 import { Embedding, type Module, type State } from "../nn/index.js";
 import { AdamW, inverseSqrt, linearDecay, Muon, type Optimizer, type Schedule } from "../optim/index.js";
 import type { Tensor } from "../tensor/tensor.js";
-import type { Recipe } from "./recipe.js";
+import { hasFirstMuon, type Recipe } from "./recipe.js";
 import { named, under } from "./weights.js";
 
 /** Section 5.3 of the paper. */
@@ -23,14 +23,16 @@ export class RunOptimizer {
   /** Each under the prefix that its state has. */
   readonly #parts = new Map<string, Optimizer>();
 
-  constructor(model: Module, { optimizer, weightDecay, dtype }: Recipe, rate: Schedule) {
+  constructor(model: Module, recipe: Recipe, rate: Schedule) {
+    const { optimizer, weightDecay, momentum, dtype: precision } = recipe;
     const learned = model.parameters().filter((x) => x.requiresGrad);
     const tables = [...model.namedModules().values()].flatMap((each) => (each instanceof Embedding ? each.weight : []));
-    const isHidden = (x: Tensor): boolean => optimizer === "muon" && x.shape.length === 2 && !tables.includes(x);
+    const isMatrix = ({ ndim }: Tensor): boolean => ndim === 2 || (ndim > 2 && !hasFirstMuon(recipe));
+    const isHidden = (x: Tensor): boolean => optimizer === "muon" && isMatrix(x) && !tables.includes(x);
     const [hidden, rest] = [learned.filter(isHidden), learned.filter((x) => !isHidden(x))];
     const groups = rest.map((params) => ({ params, weightDecay: params.shape.length > 1 ? weightDecay : 0 }));
     const lr: Schedule = optimizer === "muon" ? (step) => ADAM_BESIDE_MUON * rate(step) : rate;
-    if (hidden.length > 0) this.#parts.set("muon.", new Muon(hidden, { lr: rate, weightDecay, precision: dtype }));
+    if (hidden.length > 0) this.#parts.set("muon.", new Muon(hidden, { lr: rate, weightDecay, momentum, precision }));
     if (rest.length > 0) this.#parts.set("", new AdamW(groups, { lr, ...PAPER_ADAM }));
   }
 

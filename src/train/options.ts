@@ -107,6 +107,7 @@ export const optionsSchema = z.strictObject({
   cell: choice(["gru", "lstm"], "of a recurrent model (default: gru)"),
   layers: count("in the encoder, and in the decoder (tiny: 4)"),
   dropout: share("(tiny: 0.15)"),
+  wordDropout: share("the share of the tokens that a translator reads as blanks while it trains (tiny: 0.05)"),
   vocab: number(
     z
       .int({ error: "expected a whole number, 260 or more: 259 tokens are reserved" })
@@ -115,15 +116,15 @@ export const optionsSchema = z.strictObject({
     "n",
     "the most tokens in the joint vocabulary (tiny: 10000)",
   ),
-  epochs: count("(tiny: 10)"),
+  epochs: count("(tiny: 10, and up to 60 for a small corpus)"),
   batchTokens: count("the most tokens on each side of a batch (tiny: 2048)"),
   accumulate: count("the batches in a step (default: 1)"),
   maxLength: count("skip and count what has more tokens than this on a side (default: 256)"),
   optimizer: choice(["adam", "muon"], "each brings its own recipe (tiny: muon)"),
   schedule: choice(["inverse-sqrt", "linear"], "how the rate falls after its peak (tiny: linear)"),
   lr: positive("the peak learning rate (tiny: 0.01)"),
-  warmup: count("the steps until the peak (tiny: 200, or a fifth of a shorter run)"),
-  weightDecay: number(z.number({ error: "expected a number, 0 or more" }).min(0), "x", "of the matrices (tiny: 0.1)"),
+  warmup: count("the steps until the peak (tiny: 100, or a fifth of a shorter run)"),
+  weightDecay: number(z.number({ error: "expected a number, 0 or more" }).min(0), "x", "of the matrices (tiny: 0.2)"),
   clipNorm: positive("scale the gradients down to this norm where they exceed it"),
   labelSmoothing: share("(tiny: 0.1)"),
   average: count("save the mean of the weights after the last n epochs (tiny: 1)"),

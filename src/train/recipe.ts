@@ -13,19 +13,30 @@ export const KEPT = [
   "batchTokens",
   "average",
   "dropout",
+  "wordDropout",
   "dtype",
   "tokenize",
 ] as const;
 
 /** Those that have been decided, by the options or by the run that is being resumed. */
-export type Choices = Pick<TrainOptions, (typeof KEPT)[number]>;
+export interface Choices extends Pick<TrainOptions, (typeof KEPT)[number]> {
+  /** The format of that run, which decides the parts that have no option. */
+  formatVersion?: number;
+}
+
+type Optional = "dropout" | "wordDropout" | "tokenize" | "formatVersion";
 
 /** A recipe with nothing left open, but for a warm-up that follows the number of steps in the run. */
-export interface Recipe
-  extends Required<Omit<Choices, "warmup" | "dropout" | "tokenize">>,
-    Pick<Choices, "dropout" | "tokenize"> {
+export interface Recipe extends Required<Omit<Choices, "warmup" | Optional>>, Pick<Choices, Optional> {
   warmup: number | ((steps: number) => number);
   clipNorm?: number;
+  /** Muon's, if it is not the usual one. */
+  momentum?: number;
+}
+
+/** Runs before format 3 keep the Muon that they had: its usual momentum and start, and no convolutions. */
+export function hasFirstMuon({ formatVersion = Infinity }: Pick<Choices, "formatVersion">): boolean {
+  return formatVersion < 3;
 }
 
 /** The parts of a recipe that are in `options`. */

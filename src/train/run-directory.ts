@@ -15,7 +15,7 @@ import type { Facts, Setup } from "./objective.js";
 import { OptionError, optionsSchema, type Settings } from "./options.js";
 import { type Choices, choicesIn } from "./recipe.js";
 
-const FORMAT_VERSION = 2;
+const FORMAT_VERSION = 3;
 const NAMES = { record: "run.json", metrics: "metrics.jsonl", checkpoints: "checkpoints", best: "best" };
 const LOCK = "run.lock";
 /** The options of a run that was told to overwrite, from its start until the directory is its own. */
@@ -27,7 +27,7 @@ const facts = z.custom<Facts>(
   "expected an object of strings, numbers and nulls",
 );
 const recordSchema = z.object({
-  formatVersion: z.literal([1, FORMAT_VERSION]),
+  formatVersion: z.literal([1, 2, FORMAT_VERSION]),
   options: facts.refine(
     (options) =>
       optionsSchema.safeParse({ out: ".", ...choicesIn(options) }).success &&
@@ -126,6 +126,7 @@ export class RunDirectory {
       const dtype = this.settings.device === "cpu" ? "float32" : "bfloat16";
       earlier.options = { optimizer: "adam", schedule: "inverse-sqrt", weightDecay: 0, dtype, ...earlier.options };
     }
+    if (earlier.formatVersion < 3) earlier.options = { wordDropout: 0, ...earlier.options };
     const before: Facts = { model: "transformer", ...earlier.options };
     const now: Facts = { model: "transformer", ...choicesIn(before), ...this.#options };
     now.average = Math.min(Number(now.average), Number(now.epochs));
@@ -157,7 +158,8 @@ export class RunDirectory {
 
   /** The parts of the recipe that are decided: by the options, or else by the run that is being resumed. */
   get choices(): Choices {
-    return { ...choicesIn(this.earlier?.options ?? {}), ...choicesIn(this.settings) };
+    const { options = {}, formatVersion } = this.earlier ?? {};
+    return { ...choicesIn(options), ...choicesIn(this.settings), formatVersion };
   }
 
   /** Makes the directory this run's. A model that is already there stays until the new one replaces it. */
@@ -193,7 +195,7 @@ export class RunDirectory {
 
   #record(finished?: EpochEvent[]): Promise<void> {
     return writeJson(join(this.path, NAMES.record), {
-      // The version also says how the text was read, so a run keeps the one that it began with.
+      // The version also says how the text was read and how Muon steps, so a run keeps the one that it began with.
       formatVersion: this.earlier?.formatVersion ?? FORMAT_VERSION,
       ...{ options: this.#options, inputs: this.#inputs, ranks: this.ranks > 1 ? this.ranks : undefined },
       ...{ before: this.before, finished },

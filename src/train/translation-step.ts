@@ -5,8 +5,11 @@ import { TransformerModel } from "../models/index.js";
 import { Adam, type Optimizer, type Schedule } from "../optim/index.js";
 import type { Model } from "../pretrained/directory.js";
 import { tensor } from "../tensor/create.js";
+import { rand } from "../tensor/random.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
+import type { Batch as Packed } from "../text/index.js";
+import { FIRST_BYTE_ID, SPECIAL_IDS } from "../text/vocabulary.js";
 import { type Batch, fitInto, partsOf, type Room, roomFor } from "./fixed-batches.js";
 import { PAPER_ADAM } from "./optimizer.js";
 import { type StepLoss, type StepOptions, takeStep } from "./step.js";
@@ -20,6 +23,16 @@ interface LossOptions {
 /** Adam with the paper's constants. */
 export function paperAdam(model: Model, lr: number | Schedule): Adam {
   return new Adam(model.parameters(), { lr, ...PAPER_ADAM });
+}
+
+/** Blanks a `share` of the tokens that the model reads, so that it leans on no one of them. The labels stay. */
+export function dropWords(batch: Packed, share: number): Packed {
+  if (share === 0) return batch;
+  const [source, target] = [batch.source, batch.target].map((ids) => {
+    const draws = scope(() => rand([ids.length]).toArray()) as number[];
+    return ids.map((id, i) => (id >= FIRST_BYTE_ID && draws[i] < share ? SPECIAL_IDS.pad : id));
+  });
+  return { ...batch, source, target };
 }
 
 function fixedMean(input: { model: TransformerModel; all: Tensor; room: Room; labelSmoothing: number }): Tensor {

@@ -21,23 +21,11 @@ import type { Scores } from "./events.js";
 import type { RunGenerator } from "./generator.js";
 import type { Facts, FullObjective, Inputs, Objective, Setup } from "./objective.js";
 import { badOption, OptionError, type Settings } from "./options.js";
-import { type Choices, type Recipe, settleRecipe } from "./recipe.js";
-import { pairLoss } from "./translation-step.js";
+import type { Choices, Recipe } from "./recipe.js";
+import { RECIPES, startSmall, type TranslationRecipe, translationRecipe } from "./translation-recipe.js";
+import { dropWords, pairLoss } from "./translation-step.js";
 import { meanLoss } from "./validation.js";
 import { disposeAll } from "./weights.js";
-
-/** The paper's 100,000 steps of 25,000 tokens, and 300,000 for big, are about this many passes over its corpus. */
-const RECIPES = {
-  tiny: { vocab: 10_000, epochs: 10, batchTokens: 1024, average: 3 },
-  base: { vocab: 37_000, epochs: 18, batchTokens: 25_000, average: 5 },
-  big: { vocab: 37_000, epochs: 54, batchTokens: 25_000, average: 20 },
-};
-
-/** A rate that falls to zero leaves nothing for a mean of epochs to gain. */
-const MUON = { optimizer: "muon", schedule: "linear", weightDecay: 0.1, average: 1 } as const;
-const TINY_MUON = { lr: 0.01, warmup: 200, batchTokens: 2048 };
-const TINY_MUON_DROPOUT = 0.15;
-const ADAM = { optimizer: "adam", schedule: "inverse-sqrt", weightDecay: 0 } as const;
 
 /** The options that only some models may take. */
 const SIZES = ["dModel", "heads", "dFF", "hidden", "cell", "layers", "norm"] as const;
@@ -45,6 +33,7 @@ const SIZES = ["dModel", "heads", "dFF", "hidden", "cell", "layers", "norm"] as 
 interface Shared {
   corpus: Corpus;
   options: ModelOptions;
+  bytes: number;
 }
 
 const sentences = (ids: Int32Array, offsets: number[]): Int32Array[] =>
@@ -118,19 +107,9 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
     };
   }
 
-  /** The recipe of the preset, the kind of model and the optimiser. */
-  recipe(chosen: Choices): Recipe {
-    const { preset, clipNorm } = this.settings;
-    const { kind = "transformer", dropout } = this.model;
-    const tiny = preset === "tiny";
-    const { optimizer = tiny && kind === "transformer" ? "muon" : "adam" } = chosen;
-    const own = {
-      ...{ ...RECIPES[preset], ...kindOf({ kind }).presets[preset].recipe, dropout, ...(clipNorm && { clipNorm }) },
-      ...(optimizer === "muon" ? MUON : ADAM),
-      ...(optimizer === "muon" && tiny && { ...TINY_MUON, dropout: this.pretrained ? dropout : TINY_MUON_DROPOUT }),
-    };
-    const warmup = tiny ? (steps: number) => Math.min(own.warmup, Math.ceil(steps / 5)) : own.warmup;
-    return settleRecipe({ ...own, warmup }, chosen, this.settings, kind === "transformer" && !this.pretrained);
+  /** By default, for a large corpus. */
+  recipe(chosen: Choices, bytes = Infinity): TranslationRecipe {
+    return translationRecipe(this.settings, this.model, chosen, bytes);
   }
 
   async read(literal: boolean): Promise<Inputs<LoadedModel, Shared>> {
@@ -140,9 +119,10 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
     return {
       digests: { ...digestsOf(text, validText), fineTune: fineTune ? await digestModel(fineTune) : null },
       prepare: async (chosen, generator, saved) => {
-        const recipe = this.recipe(chosen);
+        const bytes = text.source.bytes + text.target.bytes;
+        const recipe = this.recipe(chosen, bytes);
         const from = saved ?? (fineTune ? await loadModel(fineTune) : undefined);
-        const tokenizer = from?.tokenizer ?? learnTokenizer(text, this.model.vocab);
+        const tokenizer = from?.tokenizer ?? learnTokenizer(text, this.settings.vocab ?? recipe.vocab);
         const corpus = encodeText(tokenizer, text, this.#maxLength);
         const valid = validText && encodeText(tokenizer, validText, this.#maxLength);
         const options = { ...this.model, vocab: tokenizer.size, dropout: recipe.dropout ?? this.model.dropout };
@@ -150,31 +130,32 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
         if (from) {
           model.loadStateDict(from.model.stateDict());
           disposeAll(from.model.namedParameters());
-        }
-        const learner = { model, tokenizer, options, trainedOn: surveyText(text, corpus, from?.trainedOn) };
+        } else if (recipe.startsSmall) startSmall(model);
+        const trainedOn = surveyText(text, corpus, from?.trainedOn);
+        const learner = { model, tokenizer, options, trainedOn, lengthPenalty: (from ?? recipe).lengthPenalty };
         return {
           ...this.#objective(model, corpus, recipe),
           description: describeCorpus(corpus, tokenizer.size, [text, validText]),
-          shared: { corpus, options },
+          shared: { corpus, options, bytes },
           ...this.#keeping(learner, recipe, valid),
         };
       },
     };
   }
 
-  async follow({ corpus, options }: Shared, chosen: Choices, generator: RunGenerator): Promise<Objective> {
+  async follow({ corpus, options, bytes }: Shared, chosen: Choices, generator: RunGenerator): Promise<Objective> {
     const model = generator.use(() => createModel(options));
-    return this.#objective(model, corpus, this.recipe(chosen));
+    return this.#objective(model, corpus, this.recipe(chosen, bytes));
   }
 
   #objective(model: Model, corpus: Corpus, recipe: Recipe): Objective {
-    const { batchTokens } = recipe;
+    const { batchTokens, wordDropout = 0 } = recipe;
     return {
       model,
       recipe,
       plan: (epoch) => planBatches(corpus, { batchTokens, seed: this.settings.seed, epoch }),
       loss: (plan) => {
-        const batches = plan.map((indices) => packBatch(corpus, indices));
+        const batches = plan.map((indices) => dropWords(packBatch(corpus, indices), model.training ? wordDropout : 0));
         return pairLoss(model, batches, { labelSmoothing: this.#labelSmoothing, batchTokens });
       },
     };

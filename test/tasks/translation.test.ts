@@ -9,12 +9,15 @@ import { scratch, writeScratch } from "../text/helpers.js";
 import { FIXTURE } from "../train/helpers.js";
 import { edited, editJson } from "./helpers.js";
 
-/** A translator whose model gives each text of `choices(source)` its probability. */
+/** A translator whose model gives each text of `choices(source in small letters)` its probability. */
 async function scripted(choices, trainedOn) {
   const translator = await Translator.load(edited(FIXTURE, { "config.json": { trainedOn } }));
   const { model, tokenizer } = translator;
   const pathsOf = (ids) =>
-    Object.entries(choices(tokenizer.decode(ids))).map(([text, p]) => ({ left: [1, ...tokenizer.encode(text), 2], p }));
+    Object.entries(choices(tokenizer.decode(ids).toLowerCase())).map(([text, p]) => ({
+      left: [1, ...tokenizer.encode(text), 2],
+      p,
+    }));
   Object.assign(model, {
     start: (sources) => ({ rows: sources.map(pathsOf) }),
     reorder: (state, parents) => (state.rows = parents.toArray().map((row) => state.rows[row])),
@@ -33,7 +36,7 @@ async function scripted(choices, trainedOn) {
 }
 
 const SENTENCES = { paragraphs: false, symbols: false, longestTarget: 9 };
-const firstOnly = (text) => ({ [`(${text.split(/(?<=\w{5}\.) /)[0]})`]: 1 });
+const firstOnly = (text) => ({ [`(${text.split(/(?<=\w{5}\.) /)[0].toUpperCase()})`]: 1 });
 const whole = (text) => ({ [`(${text})`]: 1 });
 const PARAGRAPH = "The sun rises. Birds chirp. Prof. Ray wakes.";
 
@@ -41,19 +44,19 @@ test("each sentence is translated, and they are joined", async () => {
   for (const trainedOn of [SENTENCES, undefined]) {
     const translator = await scripted(firstOnly, trainedOn);
     assert.equal(translator.translate([PARAGRAPH, "It rises. https://example.com/A", "太阳。鸟。"]), [
-      "(The sun rises.) (Birds chirp.) (Prof. Ray wakes.)",
-      "(It rises.) https://example.com/A",
+      "(THE SUN RISES.) (BIRDS CHIRP.) (PROF. RAY WAKES.)",
+      "(IT RISES.) https://example.com/A",
       trainedOn ? "(太阳。)(鸟。)" : "(太阳。鸟。)",
     ]);
-    assert.equal(translator.translate([PARAGRAPH], { wholeLines: true }), ["(The sun rises.)"]);
+    assert.equal(translator.translate([PARAGRAPH], { wholeLines: true }), ["(THE SUN RISES.)"]);
   }
 });
 
 test("a model of paragraphs gets them whole, even if its directory does not say so", async () => {
   for (const trainedOn of [{ ...SENTENCES, paragraphs: true }, undefined]) {
     const translator = await scripted(whole, trainedOn);
-    assert.equal(translator.translate([PARAGRAPH]), [`(${PARAGRAPH})`]);
-    assert.equal(translator.translate(["Go. Stop."], { wholeLines: false }), ["(Go.) (Stop.)"]);
+    assert.equal(translator.translate([PARAGRAPH]), [`(${PARAGRAPH.toLowerCase()})`]);
+    assert.equal(translator.translate(["Go. Stop."], { wholeLines: false }), ["(go.) (stop.)"]);
   }
 });
 
@@ -67,7 +70,7 @@ test("a line with nothing to see is blank, and one with no words stays as it was
 });
 
 test("a list for several sentences holds their best combinations", async () => {
-  const translator = await scripted((text) => (text === "One." ? { a: 0.9, b: 0.1 } : { c: 0.6, d: 0.4 }), SENTENCES);
+  const translator = await scripted((text) => (text === "one." ? { a: 0.9, b: 0.1 } : { c: 0.6, d: 0.4 }), SENTENCES);
   const [list] = translator.nBest(["One. Two."], 3, { lengthPenalty: 0 });
   assert.equal(
     list.map(({ text, score }) => `${text} ${Math.exp(score).toFixed(2)}`),

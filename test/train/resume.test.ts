@@ -341,6 +341,14 @@ test("a run of format 1 keeps its recipe, and its header and quotation marks as 
   assertNear(bias.mul(1e5), [6.56345, -6.00621, -5.88014, -6.7488], 1e-2);
 });
 
+test("a run of format 2 keeps the Muon that it began with, and drops no words", async () => {
+  const [out, pairs] = [copyOf(join(RUN, "../run-2")), join(RUN, "pairs.tsv")];
+  const sizes = { dModel: 4, hidden: 4, layers: 1, vocab: 290, maxLength: 16 };
+  const { epochs } = await train({ pairs, out, resume: true, model: "convs2s", ...sizes });
+  const losses = epochs.map(({ loss }) => loss);
+  assertNear(losses, [6.63949, 6.50403, 5.76626, 6.00173, 6.10151, 5.71663], 1e-4);
+});
+
 test("what is saved today is a checkpoint of format 1, byte for byte but for its checksums", async () => {
   const stored = join(RUN, "checkpoints/step-000003");
   const saved = await saveAgain(newPlace(), await loadCheckpoint(stored, loadModel));

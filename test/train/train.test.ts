@@ -6,6 +6,7 @@ import { loadSafetensors } from "../../src/io/index.js";
 import { loadModel } from "../../src/pretrained/directory.js";
 import { Translator } from "../../src/tasks/translate.js";
 import { bleu } from "../../src/text/index.js";
+import { dropWords } from "../../src/train/translation-step.js";
 import { bestEpoch } from "../../src/train/validation.js";
 import { assertNear, assertRejects, values } from "../nn/helpers.js";
 import { scratch, writeScratch } from "../text/helpers.js";
@@ -201,7 +202,7 @@ test("each preset and optimiser brings its recipe, and a short run warms up and 
       setupOf(options).recipe(options);
     return [optimizer, schedule, weightDecay, epochs, batchTokens, lr, warmup.call ? warmup(steps) : warmup, average];
   };
-  assert.equal(recipe({}), ["muon", "linear", 0.1, 10, 2048, 0.01, 200, 1]);
+  assert.equal(recipe({}), ["muon", "linear", 0.2, 10, 2048, 0.01, 100, 1]);
   assert.equal(recipe({ optimizer: "adam" }), ["adam", "inverse-sqrt", 0, 10, 1024, 3e-3, 800, 3]);
   assert.equal(recipe({ preset: "base" }, 9), ["adam", "inverse-sqrt", 0, 18, 25_000, (512 * 4000) ** -0.5, 4000, 5]);
   assert.equal(recipe({ optimizer: "adam", epochs: 2 }, 10).slice(-2), [2, 1]);
@@ -211,10 +212,35 @@ test("each preset and optimiser brings its recipe, and a short run warms up and 
   assert.equal([setupOf({ norm: "post" }).model.finalNorm, setupOf({ preset: "base" }).model.dModel], [false, 512]);
 });
 
+test("less text gets more epochs, smaller batches and fewer tokens, in a new model with Muon alone", () => {
+  const recipe = (bytes, options = {}) => {
+    const { epochs, batchTokens, vocab, dropout } = setupOf(options).recipe(options, bytes);
+    return [epochs, batchTokens, vocab, dropout];
+  };
+  assert.equal(recipe(4e6), [10, 2048, 10_000, 0.15]);
+  assert.equal(recipe(875_000), [20, 1024, 5000, 0.25]);
+  assert.equal(recipe(100), [60, 512, 1000, 0.25]);
+  assert.equal(recipe(100, { epochs: 3, batchTokens: 64 }), [3, 64, 1000, 0.15]);
+  assert.equal(recipe(100, { optimizer: "adam" }), [10, 1024, 10_000, 0.1]);
+});
+
+test("word dropout blanks its share of what is read, and neither a label nor a sentence's ends", () => {
+  const ids = Int32Array.from({ length: 4000 }, (_, i) => (i % 2 ? 300 : 2));
+  const { source, target, labels } = dropWords({ source: ids, target: ids, labels: ids }, 0.25);
+  for (const side of [source, target]) {
+    assertNear(side.filter((id) => id === 0).length / 2000, 0.25, 0.05);
+    assert.ok(side.every((id, i) => id === ids[i] || (id === 0 && i % 2)));
+  }
+  assert.not(labels.includes(0));
+});
+
 test("the default recipe learns, with a rate that falls towards zero, and resumes to the same bits", async () => {
   const options = { optimizer: undefined, lr: 0.04, warmup: undefined, epochs: 60, dropout: 0 };
   const { out, events } = await run(options);
-  assert.equal((await Translator.load(out)).translate(ENGLISH), GERMAN);
+  const translator = await Translator.load(out);
+  assert.equal(translator.translate([...ENGLISH, "THE CAT SLEEPS"]), [...GERMAN, GERMAN[5]]);
+  const scoreOf = (options) => translator.nBest(ENGLISH, 1, options)[5][0].score;
+  assert.ok(scoreOf({}) === scoreOf({ lengthPenalty: 1.4 }) && scoreOf({}) > scoreOf({ lengthPenalty: 0.6 }));
   const rates = events.filter(({ type }) => type === "step").map(({ lr }) => lr);
   assertNear([rates[0], rates[11], rates[59]], [0.04 / 12, 0.04, 0.04 / 49]);
   const [broken, stop] = [{ ...options, out: join(scratch, "broken"), resume: true }, new AbortController()];

@@ -61,6 +61,7 @@ export class FineTuneSetup implements Setup<Pretrained, Shared> {
   ) {
     const { kind, lora = null, to = null, maxLength = null, clipNorm = CLIP_NORM, labelSmoothing = 0 } = settings;
     checkUnchanged(settings);
+    if ("wordDropout" in settings) throw badOption("wordDropout", "it is for a translator of heed's own");
     if (lora && base.adapted)
       throw badOption("lora", `${settings.fineTune} is an adapter itself: give the merged model`);
     this.facts = { data: kind, lora, to, maxLength, clipNorm, labelSmoothing };
