@@ -7,10 +7,11 @@ import { Command, InvalidArgumentError, Option } from "commander";
 import type { z } from "zod";
 import { readJson, writeJson, writeWhole } from "../../dist/io/whole-file.js";
 import { kindOf, MODEL_NAMES, type ModelName } from "../../dist/pretrained/directory.js";
+import { TINY_MUON } from "../../dist/train/translation-recipe.js";
 import { Child } from "../child.js";
 import type { Request } from "./contestant.js";
 import { chartOf, fillIn, formatResults, formatTrials, rowsOf } from "./report.js";
-import { bestOf, Comparison, nextRate, Outcome, Trial } from "./results.js";
+import { bestOf, type Candidate, Comparison, nextCandidate, Outcome, Trial } from "./results.js";
 
 interface Options {
   corpus: string;
@@ -41,7 +42,7 @@ async function open(path: string, setup: Comparison["setup"]): Promise<Compariso
 }
 
 async function run<Reply>(request: Omit<Request, "out">, schema: z.ZodType<Reply>): Promise<Reply> {
-  console.error(`${request.model}: ${request.seconds} s at a rate of ${request.lr}`);
+  console.error(`${request.model}: ${request.seconds} s with ${request.optimizer} at a rate of ${request.lr}`);
   const out = mkdtempSync(join(tmpdir(), "heed-compare-"));
   const command = [process.execPath, ...process.execArgv, join(import.meta.dirname, "contestant.ts")];
   const child = new Child(request.model, command, { ...process.env, HEED_THREADS: "1" });
@@ -72,16 +73,17 @@ async function main({ corpus, page, models, minutes, trialMinutes, trialsOnly, a
 
   for (const model of models) {
     const entry = comparison.models[model];
-    const { lr: usual, warmup } = kindOf({ kind: model }).presets.tiny.recipe;
-    // A trial is the long run in small, warm-up included.
-    const short = { seconds: 60 * trialMinutes, warmup: Math.ceil((warmup * trialMinutes) / minutes) };
-    for (let lr = nextRate(entry.trials, usual); lr; lr = nextRate(entry.trials, usual)) {
-      entry.trials.push(await run({ trial: true, corpus, model, lr, ...short }, Trial));
+    const usual: Candidate[] = [
+      { optimizer: "adam", lr: kindOf({ kind: model }).presets.tiny.recipe.lr },
+      { optimizer: "muon", lr: TINY_MUON.lr },
+    ];
+    for (let next = nextCandidate(entry.trials, usual); next; next = nextCandidate(entry.trials, usual)) {
+      entry.trials.push(await run({ trial: true, corpus, model, ...next, seconds: 60 * trialMinutes }, Trial));
       await save();
     }
     if (trialsOnly || entry.outcome) continue;
-    const { lr } = bestOf(entry.trials);
-    entry.outcome = await run({ trial: false, corpus, model, lr, seconds: 60 * minutes, warmup }, Outcome);
+    const { optimizer, lr } = bestOf(entry.trials);
+    entry.outcome = await run({ trial: false, corpus, model, optimizer, lr, seconds: 60 * minutes }, Outcome);
     await save();
   }
   console.log(`${formatTrials(comparison)}\n\n${formatResults(comparison, chart)}`);
@@ -97,10 +99,10 @@ const program = new Command("npm run compare --")
   .requiredOption("--corpus <dir>", "where Multi30k's train, val and test2016 are, each as .en and .de")
   .option("--page <file>", "the page to fill in; the chart and the saved figures go beside it", "docs/comparison.md")
   .addOption(new Option("--models <name...>", "which to run").choices(MODEL_NAMES).default(MODEL_NAMES))
-  .option("--minutes <x>", "of CPU time, for each model", positive, 10)
-  .option("--trial-minutes <x>", "for each of the three learning rates that a model tries", positive, 1)
-  .option("--trials-only", "stop once the rates are chosen")
-  .option("--again", "forget these models' long runs, but keep their rates")
+  .option("--minutes <x>", "of CPU time, for each model", positive, 2)
+  .option("--trial-minutes <x>", "for each of a model's four trials", positive, 0.25)
+  .option("--trials-only", "stop once the optimisers and rates are chosen")
+  .option("--again", "forget these models' long runs, but keep their trials")
   .action(main);
 
 await program.parseAsync().catch((error: Error) => {

@@ -1,12 +1,13 @@
 // The comparison as Markdown and as a picture.
 import { Plot } from "heed/plot";
 import { type Cell, table } from "../report.js";
-import { bestOf, type Comparison, type Outcome } from "./results.js";
+import { bestOf, type Candidate, type Comparison, type Outcome } from "./results.js";
 
 type Row = Outcome & Outcome["decodings"][number] & { name: string };
 
 const whole = (x: number): string => Math.round(x).toLocaleString("en-US");
-const rate = (lr: number): string => lr.toExponential().replace(/(\.\d\d)\d+/, "$1");
+const recipe = ({ optimizer, lr }: Candidate): string =>
+  `${optimizer} ${lr.toExponential().replace(/(\.\d\d)\d+/, "$1")}`;
 
 /** A row for each model and way of decoding, best first. */
 export function rowsOf({ models }: Comparison): Row[] {
@@ -27,7 +28,7 @@ export function formatResults(comparison: Comparison, chart: string): string {
   const overall = rows.map((row): Cell[] => [
     ["Model", row.name],
     ["Parameters", whole(row.parameters)],
-    ["Rate", rate(row.lr)],
+    ["Optimiser, rate", recipe(row)],
     ["Steps", whole(row.steps)],
     ["Training, tokens/s", whole(row.tokens / row.seconds)],
     ["Decoding, sentences/s", row.sentencesPerSecond.toFixed(1)],
@@ -46,15 +47,14 @@ export function formatResults(comparison: Comparison, chart: string): string {
   ].join("\n\n");
 }
 
-/** Each rate that was tried, with its loss. The chosen one is in bold. */
+/** Each optimiser and rate that was tried, with its loss. The chosen one is in bold. */
 export function formatTrials({ models }: Comparison): string {
   const rows = Object.entries(models).map(([model, { trials }]): Cell[] => {
-    const sorted = trials.toSorted((a, b) => a.lr - b.lr);
-    const cells = ["Lowest rate: loss (steps)", "Middle", "Highest"].map((heading, i): Cell => {
-      if (!sorted[i]) return [heading, undefined];
-      const { lr, steps, validLoss } = sorted[i];
-      const text = `${rate(lr)}: ${validLoss === null ? "diverged" : `${validLoss.toPrecision(4)} (${steps})`}`;
-      return [heading, sorted[i] === bestOf(trials) ? `**${text}**` : text];
+    const cells = ["First: loss (steps)", "Second", "Third", "Fourth"].map((heading, i): Cell => {
+      if (!trials[i]) return [heading, undefined];
+      const { steps, validLoss } = trials[i];
+      const text = `${recipe(trials[i])}: ${validLoss === null ? "diverged" : `${validLoss.toPrecision(4)} (${steps})`}`;
+      return [heading, trials[i] === bestOf(trials) ? `**${text}**` : text];
     });
     return [["Model", model], ...cells];
   });

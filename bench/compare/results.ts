@@ -1,14 +1,17 @@
 // What the comparison has found so far. It is saved after each run, so that the same command can go on from there.
 import { z } from "zod";
 
-/** A short run at one learning rate. One that diverged has no loss. */
-export const Trial = z.object({ lr: z.number(), steps: z.number(), validLoss: z.number().nullable() });
+/** An optimiser and its peak rate. */
+const Candidate = z.object({ optimizer: z.enum(["adam", "muon"]), lr: z.number() });
+export type Candidate = z.infer<typeof Candidate>;
+
+/** A short run with one candidate. One that diverged has no loss. */
+export const Trial = Candidate.extend({ steps: z.number(), validLoss: z.number().nullable() });
 export type Trial = z.infer<typeof Trial>;
 
 /** A long run. Its seconds are those of the CPU. */
-export const Outcome = z.object({
+export const Outcome = Candidate.extend({
   machine: z.string(),
-  lr: z.number(),
   parameters: z.number(),
   steps: z.number(),
   tokens: z.number(),
@@ -38,8 +41,14 @@ export function bestOf(trials: readonly Trial[]): Trial {
   return trials.reduce((best, trial) => ((trial.validLoss ?? Infinity) < (best.validLoss ?? Infinity) ? trial : best));
 }
 
-/** Three rates are tried: `usual`, twice that, and then one more factor of two beyond whichever did better. */
-export function nextRate(trials: readonly Trial[], usual: number): number | undefined {
-  if (trials.length < 2) return trials.length === 0 ? usual : 2 * trials[0].lr;
-  if (trials.length === 2) return bestOf(trials) === trials[0] ? trials[0].lr / 2 : 2 * trials[1].lr;
+/**
+ * Each optimiser is tried at its `usual` rate. The better one goes on to twice that, and then to one more factor of two
+ * beyond whichever of its rates did better.
+ */
+export function nextCandidate(trials: readonly Trial[], usual: readonly Candidate[]): Candidate | undefined {
+  if (trials.length < usual.length) return usual[trials.length];
+  const first = bestOf(trials.slice(0, usual.length));
+  const [doubled, last] = trials.slice(usual.length);
+  const factor = !doubled ? 2 : bestOf([first, doubled]) === first ? 1 / 2 : 4;
+  return last ? undefined : { optimizer: first.optimizer, lr: factor * first.lr };
 }
