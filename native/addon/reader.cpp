@@ -68,6 +68,13 @@ void Reader::check_type(DType dtype, Types types) {
   require(allowed, "an operand has the wrong type");
 }
 
+Index& Reader::letter(char name) {
+  const int i = (name | 32) - 'a';
+  if (!(seen_ >> i & 1)) letters_[i] = 0;
+  seen_ |= 1u << i;
+  return letters_[i];
+}
+
 void Reader::check_axes(View& view, std::string_view axes) {
   int axis = 0;
   if (axes[0] == '*') {
@@ -79,7 +86,7 @@ void Reader::check_axes(View& view, std::string_view axes) {
   require(view.rank - axis == int(axes.size()), "an operand has the wrong rank");
   for (const char name : axes) {
     const Index extent = view.shape[axis];
-    require(name <= '9' ? extent == name - '0' : agrees(letters_[(name | 32) - 'a'], extent), "extents differ");
+    require(name <= '9' ? extent == name - '0' : agrees(letter(name), extent), "extents differ");
     if (name >= 'A' && name <= 'Z') {
       require(view.strides[axis] == 1 || extent == 1 || view.count() == 0, "an axis is not contiguous");
       view.strides[axis] = 1;

@@ -57,7 +57,7 @@ class Reader {
   View view(std::string_view axes, Types types = Types::Real);
 
   // Lets a letter stand for another extent from here on.
-  void forget(char letter) { letters_[letter - 'a'] = 0; }
+  void forget(char letter) { seen_ &= ~(1u << (letter - 'a')); }
   bool exhausted() const { return next_ == end_; }
 
   // The device that every view was on.
@@ -65,14 +65,17 @@ class Reader {
 
  private:
   void check_type(DType dtype, Types types);
+  Index& letter(char name);
   void check_axes(View& view, std::string_view axes);
 
   const double *next_, *end_;
   const Buffers& buffers_;
   std::vector<double>* handles_;
   Device* device_ = nullptr;
-  // Each of these is one more than what it notes, and 0 until that is first seen.
-  Index letters_[26] = {}, leading_[kMaxRank] = {}, leading_rank_ = 0, precision_ = 0;
+  // Each of these is one more than what it notes, and 0 until that is first seen. Clearing every letter would take as
+  // long as a small op, so each is cleared as it gets its bit in `seen_`.
+  uint32_t seen_ = 0;
+  Index letters_[26], leading_[kMaxRank] = {}, leading_rank_ = 0, precision_ = 0;
 };
 
 }  // namespace heed

@@ -251,7 +251,13 @@ auto exchange(Reader& r) {
 
 template <auto read>
 Signature signature(const char* name) {
-  return {name, [](Reader& r) -> Kernel { return read(r); }, kCpuOnly<std::invoke_result_t<decltype(read), Reader&>>};
+  using K = std::invoke_result_t<decltype(read), Reader&>;
+  // The kernel is read straight into the variant, since copying it would show on a few elements.
+  struct Reading {
+    Reader& reader;
+    operator K() const { return read(reader); }
+  };
+  return {name, [](Reader& r) { return Kernel(std::in_place_type<K>, Reading{r}); }, kCpuOnly<K>};
 }
 
 }  // namespace

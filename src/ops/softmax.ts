@@ -4,7 +4,7 @@ import { refuseExtra } from "../checks/options.js";
 import { launch } from "../native/launch.js";
 import { accumulatorOf } from "../tensor/dtype.js";
 import { empty, rows, transposed } from "../tensor/kernels.js";
-import { around, checkAxis } from "../tensor/layout.js";
+import { checkAxis, sizeOf } from "../tensor/layout.js";
 import { checkFloating, type Tensor } from "../tensor/tensor.js";
 import { where } from "./binary.js";
 import { composite, fused } from "./fused.js";
@@ -68,7 +68,7 @@ const MANY_ROWS = 1024;
 function along(name: keyof typeof OPS, x: Tensor, axis: number): Tensor {
   checkFloating(name, x);
   const at = checkAxis(name, x.dims, axis);
-  if (x.dims[at] <= SHORT_ROW && around(x.dims, at)[2] >= MANY_ROWS) {
+  if (x.dims[at] <= SHORT_ROW && sizeOf(x.dims, at + 1) >= MANY_ROWS) {
     return composite(() => TWINS[name](x.to(accumulatorOf(x.dtype)), at).to(x.dtype));
   }
   return OPS[name](x, at);

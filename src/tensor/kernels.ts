@@ -135,8 +135,9 @@ export function permute(x: Tensor, axes: Shape): Tensor {
 
 /** x with its last axis swapped for another, by default the one before it. */
 export function transposed(x: Tensor, axis = x.dims.length - 2): Tensor {
-  if (axis === x.dims.length - 1) return x;
-  const swap = (list: Shape): Shape => list.with(-1, list[axis]).with(axis, list[list.length - 1]);
+  const last = x.dims.length - 1;
+  if (axis === last) return x;
+  const swap = (list: Shape): Shape => list.map((_, i) => list[i === axis ? last : i === last ? axis : i]);
   return x.alias(swap(x.dims), swap(x.strides));
 }
 
@@ -151,7 +152,7 @@ export function narrow(x: Tensor, axis: number, start: number, length: number, s
 
 /** x as a matrix of the rows along its last axis. */
 export function matrix(x: Tensor): Tensor {
-  return x.dims.length === 2 ? x : reshape(x, [sizeOf(x.dims.slice(0, -1)), x.dims.at(-1) ?? 1]);
+  return x.dims.length === 2 ? x : reshape(x, [sizeOf(x.dims, 0, x.dims.length - 1), x.dims.at(-1) ?? 1]);
 }
 
 /** x with a last axis of stride 1, which the row-wise kernels need. */
@@ -177,8 +178,7 @@ export function reduce(kind: Reduction, x: Tensor, axes: Shape, dtype: DType = x
   let runStart = axes.length - 1;
   while (runStart > 0 && axes[runStart - 1] === axes[runStart] - 1) runStart--;
   const [first, end] = [axes[runStart], axes[axes.length - 1] + 1];
-  const box = [1, 1, 1];
-  for (let axis = 0; axis < x.dims.length; axis++) box[axis < first ? 0 : axis < end ? 1 : 2] *= x.dims[axis];
+  const box = [sizeOf(x.dims, 0, first), sizeOf(x.dims, first, end), sizeOf(x.dims, end)];
   const y = empty(
     x.dims.map((size, axis) => (axis < first || axis >= end ? size : 1)),
     x,

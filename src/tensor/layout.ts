@@ -13,15 +13,16 @@ export function show(shape: Shape): string {
   return `[${Array.from(shape.slice(0, 32), describe).join(", ")}${shape.length > 32 ? ", ..." : ""}]`;
 }
 
-export function sizeOf(shape: Shape): number {
+/** The number of elements in a shape, or in its axes from `first` up to `end`. */
+export function sizeOf(shape: Shape, first = 0, end = shape.length): number {
   let size = 1;
-  for (let axis = 0; axis < shape.length; axis++) size *= shape[axis];
+  for (let axis = first; axis < end; axis++) size *= shape[axis];
   return size;
 }
 
 /** A shape as [the axes before `axis`, that axis, those after]. */
 export function around(shape: Shape, axis: number): Shape {
-  return [sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))];
+  return [sizeOf(shape, 0, axis), shape[axis], sizeOf(shape, axis + 1)];
 }
 
 /** The smallest power of two that is at least `size` and `least`: a size to grow to, of which there are few. */

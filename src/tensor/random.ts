@@ -29,7 +29,7 @@ export function manualSeed(seed: number): void {
 /** A copy of the generator's state. */
 export function getRngState(): RngState {
   refuseExtra("getRngState", arguments, 0);
-  return { ...state };
+  return { seed: state.seed, calls: state.calls };
 }
 
 /** Puts the generator back where `getRngState` found it. */
@@ -90,7 +90,7 @@ export function nextStream(device: Device, skip = dropoutStart): Stream {
 }
 
 function draw(x: Tensor, normal: boolean, low = 0, high = 0): Tensor {
-  using flat = x.alias([x.size], [1]);
+  const flat = { store: x.store, dtype: x.dtype, offset: x.offset, dims: [x.size], strides: [1] };
   launch("random", flat, ...nextStream(x.device, 0), normal, low, high);
   return x;
 }
