@@ -6,7 +6,7 @@ import { activity } from "../native/launch.js";
 import { isFloating } from "../tensor/dtype.js";
 import { isContiguous, sameShape } from "../tensor/layout.js";
 import { closeScope, openScope } from "../tensor/scope.js";
-import { scoped, Tensor } from "../tensor/tensor.js";
+import { reads, scoped, Tensor } from "../tensor/tensor.js";
 import { mode } from "./mode.js";
 import { type Context, type Gradient, Node, targetOf } from "./node.js";
 
@@ -110,7 +110,9 @@ function recorded<Args extends unknown[]>(
         throw new TypeError(`${name}: an op must return { value: a tensor, backward: a function }`);
       }
       // heed's own ops, which count their arguments, keep nothing that they make, so a new value needs no second tensor.
-      result = most < Infinity && scoped.tensors.includes(made.value, mark) ? made.value : made.value.alias();
+      // Under `checkpoint` it does, or being written would count as being read.
+      const isNew = most < Infinity && !reads.noted && scoped.tensors.includes(made.value, mark);
+      result = isNew ? made.value : made.value.alias();
       if (!node || !isFloating(result.dtype)) return result;
       if (higherOrder) traceOrigins(node, result, tensors as Tensor[]);
       return node.attach(result, made.backward);
