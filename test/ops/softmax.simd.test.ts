@@ -22,6 +22,34 @@ test("along another axis, they are those of the last axis of the transpose", () 
   }
 });
 
+test("many short columns give what rows do, in value and gradient, with −∞, NaN and the lowest float among them", () => {
+  const special = [
+    -Infinity,
+    -Infinity,
+    -Infinity,
+    1,
+    -Infinity,
+    2,
+    0,
+    NaN,
+    1,
+    ...Array(3).fill(-3.4028234663852886e38),
+  ];
+  const [data, dy] = [[...special, ...randn([3300]).data()], randn([1104, 3])];
+  for (const dtype of ["float32", "float64", "bfloat16"]) {
+    for (const op of ["softmax", "logSoftmax"]) {
+      const [columns, rows] = [(x) => x.transpose()[op](0).transpose(), (x) => x[op](1)].map((run) => {
+        const x = tensor(data, { shape: [1104, 3], dtype, requiresGrad: true });
+        const y = run(x);
+        y.backward(dy.to(dtype));
+        return [y, x.grad];
+      });
+      const tolerance = dtype === "bfloat16" ? { atol: 0.03, rtol: 0.01 } : {};
+      for (const i of [0, 1]) assertClose(columns[i], rows[i], tolerance);
+    }
+  }
+});
+
 test("huge and hugely negative values do not overflow", () => {
   const x = tensor([
     [3e38, 3e38],
