@@ -145,7 +145,8 @@ void strip(Matrix<float> out, Index rows, const Left& x, const Panel& p, Index& 
 }
 
 // The same on AMX, which reads a whole square's rows of x however few are wanted.
-HEED_INLINE void strip_of_tiles(Amx& amx, Matrix<float> out, Index rows, const Left& x, const Panel& p) {
+[[maybe_unused]] HEED_INLINE void strip_of_tiles(Amx& amx, Matrix<float> out, Index rows, const Left& x,
+                                                 const Panel& p) {
   alignas(64) float sums[Amx::kSquare * W];
   for (Index k = 0, block = 0; k < p.depth; k += p.block, ++block) {
     const Matrix<float> a{const_cast<float*>(x.words + k), x.stride, 1};
