@@ -3,8 +3,9 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { writeWhole } from "../dist/io/whole-file.js";
 import { chartOf } from "./chart.js";
+import * as ops from "./ops/summary.js";
 import { formatSetup, formatSuites, formatSummary, paragraphs } from "./report.js";
-import { loadResults } from "./results.js";
+import { loadResults, readRuns } from "./results.js";
 import * as runtimeChart from "./runtimes/chart.js";
 import { RUNTIME_SUITES } from "./runtimes/main.js";
 import * as runtimeReport from "./runtimes/report.js";
@@ -23,6 +24,7 @@ const TABLES: Record<string, string> = {
     formatSuites({ ...float32, rows: whole }, "markdown"),
     formatSetup(float32, "markdown"),
   ),
+  ops: ops.formatSummary(readRuns([inDocs("results/ops.json")], ops.Summary, [])[0], "markdown"),
   bfloat16: formatSuites(bfloat16, "markdown"),
 };
 
