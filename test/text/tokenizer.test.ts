@@ -102,7 +102,7 @@ test("a line is read in the case that was learned only if it is plainly in anoth
   equal(read(cased, "A Man Is Riding In Paris."), "A man is riding in Paris.");
   equal(read(cased, "A BIKE IN THE USA"), "A bike in the USA");
   const named = "A man is riding a bike in Paris and the baker is Bo Baker.";
-  equal(read(cased, named), named);
+  for (const line of [named, "Bo Baker"]) equal(read(cased, line), line);
   equal(read(["a man is riding a bike"], "A man is riding a bike"), "a man is riding a bike");
   equal(read(["A MAN IS RIDING", "a man is riding"], "A MAN IS RIDING"), "A MAN IS RIDING");
 });
