@@ -47,7 +47,7 @@ struct Task {
       if (accumulate) along<T>(columns, [=](auto at) { at.set(sums, at(sums) + at(to)); });
       if (narrow_operand.data) along<T>(columns, [&](auto at) { at.set(spare, at(narrow_operand.at(i))); });
       if (activation) activation(sums, sums, narrow_operand.data ? spare : sums, sums, columns);
-      along<T>(columns, [=, paired = paired](auto at) {
+      along<T>(columns, [=](auto at) {
         if constexpr (kPairable<S>) {
           if (paired && at.count == kLanes<T>) return store_pairs(reinterpret_cast<T*>(to + at.index), at(sums));
         }
