@@ -32,7 +32,7 @@ interface Targets {
   odd?: Target;
 }
 
-const target = (name: string, ratio: number, over?: Target["over"]): Target => ({ name, ratio, over });
+const target = (name: string, ratio: number, over?: Target["over"]): Target => ({ name, ratio, ...(over && { over }) });
 const steps = (tiny: number, base: number): Targets["step"] => ({
   tiny: target("Training step, tiny", tiny),
   base: target("Training step, base", base),

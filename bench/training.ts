@@ -14,7 +14,7 @@ import { type Findings, rowOf } from "./results.js";
 import { LIMITS } from "./targets.js";
 import type { Workload } from "./workloads.js";
 
-/** The default recipe of `heed train`, spelt out for the peer. */
+/** The recipe of `heed train --optimizer adam`, spelt out for the peer. */
 const RECIPE = { vocab: 10_000, batchTokens: 1024, maxLength: 256, lr: 3e-3, warmup: 800, labelSmoothing: 0.1 };
 
 const Ready = z.object({ ms: z.number() });
