@@ -36,11 +36,14 @@ function fromNothing(bytes: number, chosen: Choices): Partial<Omit<TranslationRe
   const scale = Math.min(1, Math.sqrt(bytes / FULL_CORPUS));
   const epochs = Math.min(60, Math.round(RECIPES.tiny.epochs / scale));
   const repeats = chosen.epochs === undefined && epochs >= 20;
+  // A short run has no time to learn its text by heart, and noise only slows it.
+  const short = (chosen.epochs ?? epochs) < 8;
   return {
     vocab: Math.max(1000, Math.round(RECIPES.tiny.vocab * scale)),
     batchTokens: Math.max(512, Math.round(TINY_MUON.batchTokens * scale)),
     ...{ epochs, weightDecay: 0.2, startsSmall: true, lengthPenalty: 1.4 },
     ...(repeats ? { dropout: 0.25, wordDropout: 0.1 } : { dropout: 0.15, wordDropout: 0.05 }),
+    ...(short && { weightDecay: MUON.weightDecay, wordDropout: 0 }),
   };
 }
 

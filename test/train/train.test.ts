@@ -222,6 +222,8 @@ test("less text gets more epochs, smaller batches and fewer tokens, in a new mod
   assert.equal(recipe(100), [60, 512, 1000, 0.25]);
   assert.equal(recipe(100, { epochs: 3, batchTokens: 64 }), [3, 64, 1000, 0.15]);
   assert.equal(recipe(100, { optimizer: "adam" }), [10, 1024, 10_000, 0.1]);
+  const noise = (epochs) => ["weightDecay", "wordDropout"].map((key) => setupOf({}).recipe({ epochs })[key]);
+  assert.equal([...noise(7), ...noise(8)], [0.1, 0, 0.2, 0.05]);
 });
 
 test("word dropout blanks its share of what is read, and neither a label nor a sentence's ends", () => {
