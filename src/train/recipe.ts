@@ -14,6 +14,7 @@ export const KEPT = [
   "average",
   "dropout",
   "wordDropout",
+  "vocab",
   "dtype",
   "tokenize",
 ] as const;
@@ -24,7 +25,7 @@ export interface Choices extends Pick<TrainOptions, (typeof KEPT)[number]> {
   formatVersion?: number;
 }
 
-type Optional = "dropout" | "wordDropout" | "tokenize" | "formatVersion";
+type Optional = "dropout" | "wordDropout" | "vocab" | "tokenize" | "formatVersion";
 
 /** A recipe with nothing left open, but for a warm-up that follows the number of steps in the run. */
 export interface Recipe extends Required<Omit<Choices, "warmup" | Optional>>, Pick<Choices, Optional> {

@@ -25,7 +25,7 @@ const FULL_CORPUS = 3_500_000;
 
 /** A translator's recipe, with what it asks of a model that is trained from nothing. */
 export interface TranslationRecipe extends Recipe {
-  /** The most tokens to learn, unless the options say. */
+  /** The most tokens to learn. */
   vocab: number;
   startsSmall?: boolean;
   lengthPenalty?: number;
@@ -50,7 +50,7 @@ function fromNothing(bytes: number, chosen: Choices): Partial<Omit<TranslationRe
 /** The recipe of the preset, the kind of model and the optimiser, for a corpus of so many `bytes`. */
 export function translationRecipe(
   settings: Settings,
-  { kind = "transformer", dropout }: ModelOptions,
+  { kind = "transformer", dropout, vocab }: ModelOptions,
   chosen: Choices,
   bytes: number,
 ): TranslationRecipe {
@@ -59,7 +59,8 @@ export function translationRecipe(
   const { optimizer = tiny && kind === "transformer" ? "muon" : "adam" } = chosen;
   const tuned = tiny && optimizer === "muon" && !hasFirstMuon(chosen);
   const own = {
-    ...{ ...RECIPES[preset], ...kindOf({ kind }).presets[preset].recipe, dropout, ...(clipNorm && { clipNorm }) },
+    ...{ ...RECIPES[preset], ...kindOf({ kind }).presets[preset].recipe, dropout, wordDropout: 0, vocab },
+    ...(clipNorm && { clipNorm }),
     ...(optimizer === "muon" ? MUON : ADAM),
     ...(tuned && { ...TINY_MUON, ...(!fineTune && fromNothing(bytes, chosen)) }),
   };

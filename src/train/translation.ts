@@ -98,12 +98,12 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
     this.#maxLength = Math.min(maxLength, base?.maxLength ?? Infinity);
     this.#labelSmoothing = labelSmoothing;
     this.model = base ?? modelOf(settings, maxLength);
-    const { kind = "transformer", vocab } = this.model;
+    const { kind = "transformer" } = this.model;
     const { dropout: _, ...sizes } = kindOf({ kind }).sizesOf(this.model);
     const { clipNorm = null } = this.recipe({});
     this.facts = {
       ...(kind !== "transformer" && { model: kind }),
-      ...{ ...sizes, vocab, maxLength: this.#maxLength, clipNorm, labelSmoothing },
+      ...{ ...sizes, maxLength: this.#maxLength, clipNorm, labelSmoothing },
     };
   }
 
@@ -122,7 +122,7 @@ export class TranslationSetup implements Setup<LoadedModel, Shared> {
         const bytes = text.source.bytes + text.target.bytes;
         const recipe = this.recipe(chosen, bytes);
         const from = saved ?? (fineTune ? await loadModel(fineTune) : undefined);
-        const tokenizer = from?.tokenizer ?? learnTokenizer(text, this.settings.vocab ?? recipe.vocab);
+        const tokenizer = from?.tokenizer ?? learnTokenizer(text, recipe.vocab);
         const corpus = encodeText(tokenizer, text, this.#maxLength);
         const valid = validText && encodeText(tokenizer, validText, this.#maxLength);
         const options = { ...this.model, vocab: tokenizer.size, dropout: recipe.dropout ?? this.model.dropout };

@@ -226,6 +226,19 @@ test("another option or text is refused by name and changes nothing, but the tex
   assertSameRun(out);
 });
 
+test("a run records the defaults that it settled on, and resumes when they are spelt out", async () => {
+  for (const [optimizer, settled] of [
+    ["muon", { vocab: 1000, wordDropout: 0.05 }],
+    ["adam", { vocab: 10_000, wordDropout: 0 }],
+  ]) {
+    const options = { optimizer, epochs: 8 };
+    const { out } = await run(options);
+    const { vocab, wordDropout } = JSON.parse(readFileSync(join(out, "run.json"), "utf8")).options;
+    assert.equal({ vocab, wordDropout }, settled);
+    await run({ ...options, ...settled, out, resume: true });
+  }
+});
+
 test("resume does not replace a model that has no run", async () => {
   const out = copyOf(FIXTURE);
   await assertRejects(run({ out, resume: true }), /config.json already exists: choose another --out/);
