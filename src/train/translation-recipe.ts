@@ -41,7 +41,7 @@ function fromNothing(bytes: number, chosen: Choices): Partial<Omit<TranslationRe
   return {
     vocab: Math.max(1000, Math.round(RECIPES.tiny.vocab * scale)),
     batchTokens: Math.max(512, Math.round(TINY_MUON.batchTokens * scale)),
-    ...{ epochs, weightDecay: 0.2, startsSmall: true, lengthPenalty: 1.4 },
+    ...{ epochs, weightDecay: 0.2, startsSmall: true, lengthPenalty: 1 },
     ...(repeats ? { dropout: 0.25, wordDropout: 0.1 } : { dropout: 0.15, wordDropout: 0.05 }),
     ...(short && { weightDecay: MUON.weightDecay, wordDropout: 0 }),
   };

@@ -242,7 +242,7 @@ test("the default recipe learns, with a rate that falls towards zero, and resume
   const translator = await Translator.load(out);
   assert.equal(translator.translate([...ENGLISH, "THE CAT SLEEPS"]), [...GERMAN, GERMAN[5]]);
   const scoreOf = (options) => translator.nBest(ENGLISH, 1, options)[5][0].score;
-  assert.ok(scoreOf({}) === scoreOf({ lengthPenalty: 1.4 }) && scoreOf({}) > scoreOf({ lengthPenalty: 0.6 }));
+  assert.ok(scoreOf({}) === scoreOf({ lengthPenalty: 1 }) && scoreOf({}) > scoreOf({ lengthPenalty: 0.6 }));
   const rates = events.filter(({ type }) => type === "step").map(({ lr }) => lr);
   assertNear([rates[0], rates[11], rates[59]], [0.04 / 12, 0.04, 0.04 / 49]);
   const [broken, stop] = [{ ...options, out: join(scratch, "broken"), resume: true }, new AbortController()];
