@@ -35,7 +35,9 @@ export function ratioBars(peer: string, rows: { name: string; ratio: number; tar
 }
 
 function ratios(results: Results): object[] {
-  const targets = new Map(workloadsFor(results).map(({ name, target }) => [name, target?.ratio]));
+  const targets = new Map(
+    workloadsFor(results).map(({ name, target }) => [name, target?.over ? undefined : target?.ratio]),
+  );
   const rows = results.rows.filter(({ ratio, suite }) => ratio && suite !== "lengths");
   return ratioBars(
     "PyTorch",
